@@ -1,0 +1,3 @@
+from cmlib.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,93 @@
+"""The `cmlib` command. It exits with 0 on success, 2 for bad input and 1 for a failed chapter."""
+
+import argparse
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from cmlib import __version__
+from cmlib.data import BUILT_IN, load_dataset
+from cmlib.devices import DEVICES, choose_device
+from cmlib.errors import InputError
+from cmlib.profiles import PROFILES, get_profile
+from cmlib.results import read_provenance
+from cmlib.runner import ChapterError, default_out, find_chapters, parse_parameters
+
+FLAGS = ("dataset", "backbone", "profile", "device", "out")  # the parameters that have a flag
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="cmlib", description="The benign-leakage course.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    command = commands.add_parser("run", help="run chapters and write their figures")
+    command.set_defaults(action=run)
+    option = command.add_argument
+    option("chapters", nargs="*", metavar="CHAPTER", help="a number such as 04 (default: all)")
+    option(
+        "--dataset",
+        default="aviary",
+        metavar="NAME_OR_FOLDER",
+        help=f"{', '.join(BUILT_IN)}, cub, a dataset folder, or the CUB archive (default: aviary)",
+    )
+    option("--backbone", metavar="NAME", help="resnet18 (default), dinov2-small or a timm model")
+    option("--profile", default="laptop", help=f"{' or '.join(PROFILES)} (default: laptop)")
+    option("--device", default="auto", help=f"{', '.join(DEVICES)} (default: auto)")
+    option("--out", metavar="DIR", help="for figures (default: figures/<dataset>[-<backbone>])")
+    option("--notebooks", type=Path, metavar="DIR", help="run your own copies of the chapters")
+    option(
+        "-p",
+        nargs=2,
+        action="append",
+        default=[],
+        dest="parameters",
+        metavar=("NAME", "VALUE"),
+        help="set a notebook parameter; repeat for more",
+    )
+    return parser
+
+
+def run(args: argparse.Namespace) -> None:
+    # Everything that can be refused is checked here, before any chapter starts.
+    chapters = find_chapters(args.chapters, args.notebooks)
+    chosen = parse_parameters(args.parameters, chapters)
+    settings = {flag: getattr(args, flag) or "" for flag in FLAGS} | chosen
+    profile = get_profile(settings["profile"])
+    choose_device(settings["device"])
+    data = load_dataset(  # this also extracts any features, where the progress bar can be seen
+        settings["dataset"],
+        settings["backbone"] or None,
+        crop=chosen.get("crop", False),
+        device=settings["device"],
+    )
+    if settings["backbone"] and not data.backbone:
+        print(f"{data.name} has features of its own, so --backbone is ignored.")
+    out = Path(settings["out"] or default_out(data, profile.name, chosen))
+    read_provenance(out)
+    settings["out"] = str(out)
+
+    for number, chapter in enumerate(chapters, 1):
+        print(f"[{number}/{len(chapters)}] {chapter.name} ... ", end="", flush=True)
+        started, outcome = time.monotonic(), "failed after"
+        try:
+            chapter.run(settings, out, profile.cell_timeout)
+            outcome = "done in"
+        finally:
+            print(f"{outcome} {time.monotonic() - started:.0f} s", flush=True)
+    note = " (smoke profile: the numbers mean nothing)" if profile.tiny else ""
+    print(f"Figures and tables are in {out}{note}")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    try:
+        args.action(args)
+    except (InputError, ChapterError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("Interrupted. Finished fits are cached: run it again to go on.", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,43 @@
+"""Data sets: built in, the official CUB, or a folder of your own."""
+
+import os
+from pathlib import Path
+
+from cmlib.data.aviary import aviary
+from cmlib.data.cub import find_root, load_cub
+from cmlib.data.dataset import Dataset
+from cmlib.data.folder import load_folder
+from cmlib.errors import InputError
+
+BUILT_IN = {"aviary": aviary}
+
+
+def load_dataset(
+    source: str | os.PathLike[str] = "aviary",
+    backbone: str | None = None,
+    *,
+    crop: bool = False,
+    seed: int = 0,
+    device: str = "auto",
+) -> Dataset:
+    """Load a built-in set, `cub`, a dataset folder, or your own copy of the CUB archive.
+
+    `backbone` turns photos into features, on `device`; built-in sets bring their own features and
+    ignore it. `crop` cuts CUB's photos to their bounding boxes. `seed` draws whatever the source
+    leaves open: a generated set's samples, or the missing parts of a split.
+    """
+    if source == "cub":
+        return load_cub(None, backbone, crop, seed, device)
+    path = Path(source).expanduser()
+    built_in = BUILT_IN.get(source) if isinstance(source, str) else None
+    if built_in is None and not (path / "samples.csv").is_file():
+        if find_root(path) or (path.is_file() and path.suffix in (".tgz", ".gz", ".tar")):
+            return load_cub(path, backbone, crop, seed, device)
+        problem = "is not a folder with a samples.csv" if path.exists() else "does not exist"
+        raise InputError(
+            f"Data set {str(source)!r} {problem}. Choose {', '.join(BUILT_IN)} or cub, or give "
+            "the path of a dataset folder or of the CUB archive."
+        )
+    if crop:
+        raise InputError(f"Only the official CUB has bounding boxes to crop to, not {source}.")
+    return built_in(seed=seed) if built_in else load_folder(path, backbone, seed, device)

@@ -1,0 +1,59 @@
+"""Downloading and unpacking a tar archive, leaving nothing behind on failure."""
+
+import tarfile
+import zlib
+from pathlib import Path
+
+import pooch
+import requests
+from tqdm.auto import tqdm
+
+from cmlib.errors import InputError
+from cmlib.storage import writing
+
+TIMEOUT = (4, 60)  # seconds to connect, and to wait for the next bytes
+
+
+def download(url: str, sha256: str, path: Path) -> None:
+    """Fetch a gzip file to `path`, which appears only if its hash is right."""
+    fetch = pooch.HTTPDownloader(progressbar=True, chunk_size=1 << 20, timeout=TIMEOUT)
+    with writing(path) as scratch:
+        try:
+            fetch(url, str(scratch), None)
+        except requests.HTTPError as error:
+            raise InputError(f"The download failed: {error}.") from error
+        except requests.RequestException as error:
+            if isinstance(error, requests.exceptions.ChunkedEncodingError) or (
+                scratch.stat().st_size
+            ):
+                raise InputError(f"The download from {url} was cut short.") from error
+            raise InputError(f"Cannot reach {url}.") from error
+        with scratch.open("rb") as file:
+            if file.read(512).lstrip().startswith(b"<"):
+                raise InputError(f"{url} sent an HTML page instead of the archive.")
+        if (actual := pooch.file_hash(str(scratch))) != sha256:
+            raise InputError(
+                f"The download from {url} has the wrong hash, so it was cut short or is another "
+                f"file: its sha256 is {actual}, not {sha256}."
+            )
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    """Extract into `folder`, which appears only if every member is whole and stays inside it."""
+    with writing(folder) as scratch:
+        scratch.mkdir()
+        try:
+            with tarfile.open(archive) as tar:
+                for member in tqdm(tar, desc="unpacking", unit=" files", delay=2):
+                    if member.name.startswith(("/", "\\")):  # the filter would only strip it
+                        raise tarfile.AbsolutePathError(member)
+                    tar.extract(member, scratch, filter="data")
+        except tarfile.FilterError as error:
+            raise InputError(
+                f"Refusing {archive}: its member {error.tarinfo.name!r} points outside the "
+                "archive's folder, or is not a plain file."
+            ) from error
+        except (tarfile.TarError, EOFError, zlib.error) as error:
+            raise InputError(
+                f"{archive} is not a whole tar archive: it may be cut short, or be an HTML page."
+            ) from error

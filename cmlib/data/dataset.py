@@ -1,0 +1,140 @@
+"""A data set in memory: three splits of tensors, and the names that go with them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from cmlib.errors import InputError, unknown
+from cmlib.storage import digest
+
+if TYPE_CHECKING:
+    from cmlib.data.world import World
+
+SPLITS = ("train", "val", "test")
+INCOMPLETE_CUB_GROUPS = (
+    "has_bill_shape",
+    "has_head_pattern",
+    "has_breast_color",
+    "has_bill_length",
+    "has_wing_shape",
+    "has_tail_pattern",
+    "has_bill_color",
+)
+
+
+def group_of(concept: str) -> str:
+    """`group::value` belongs to `group`. `concept::name` and a bare name stand alone."""
+    group, _, value = concept.partition("::")
+    return value if group == "concept" and value else group
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Samples: features `x` (n, d), concepts `c` (n, k) with NaN for missing, labels `y` (n,)."""
+
+    x: Tensor
+    c: Tensor
+    y: Tensor
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Split":
+        return Split(self.x[rows], self.c[rows], self.y[rows])
+
+    def to(self, device: torch.device) -> "Split":
+        return Split(self.x.to(device), self.c.to(device), self.y.to(device))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """What `load_dataset` returns."""
+
+    name: str
+    train: Split
+    val: Split
+    test: Split
+    concept_names: list[str]
+    class_names: list[str]
+    backbone: str | None = None  # what made the features; None for a built-in set
+    world: "World | None" = None  # the distribution that a generated set was drawn from
+    pictures: Mapping[str, Callable[[int], Image.Image]] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        source = f"{self.name} with {self.backbone} features" if self.backbone else self.name
+        return (
+            f"<{source}: {len(self.class_names)} classes, {len(self.concept_names)} concepts in "
+            f"{len(self.groups)} groups, {len(self.train)} train / {len(self.val)} val / "
+            f"{len(self.test)} test>"
+        )
+
+    @property
+    def groups(self) -> dict[str, list[int]]:
+        """The concept indices of each group. An expert corrects one whole group at a time."""
+        groups: dict[str, list[int]] = {}
+        for index, name in enumerate(self.concept_names):
+            groups.setdefault(group_of(name), []).append(index)
+        return groups
+
+    @property
+    def membership(self) -> Tensor:
+        """The groups as a boolean matrix (groups, k): a row is an intervention mask."""
+        return torch.tensor([[group_of(n) == g for n in self.concept_names] for g in self.groups])
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the content, taken afresh, so that an edited tensor never meets a stale fit."""
+        tensors = [t for s in (self.train, self.val, self.test) for t in (s.x, s.c, s.y)]
+        return digest(self.concept_names, self.class_names, *tensors)
+
+    @cached_property
+    def concept_table(self) -> Tensor | None:
+        """Each class's 0/1 concepts (classes, k), or None unless they are fixed per class."""
+        c = torch.cat([self.train.c, self.val.c, self.test.c])
+        y = torch.cat([self.train.y, self.val.y, self.test.y])
+        table = torch.zeros(len(self.class_names), c.shape[1])
+        table[y] = c
+        if self.world is not None and len(y.unique()) < len(table):
+            return self.world.concepts
+        return table if torch.equal(table[y], c) and ((c == 0) | (c == 1)).all() else None
+
+    def split(self, name: str) -> Split:
+        if name not in SPLITS:
+            raise unknown("split", name, SPLITS)
+        return {"train": self.train, "val": self.val, "test": self.test}[name]
+
+    def picture(self, index: int, split: str = "test") -> Image.Image:
+        """The photo or drawing of one sample."""
+        self.split(split)
+        if split not in self.pictures:
+            raise InputError(f"{self.name} has features but no pictures.")
+        return self.pictures[split](index)
+
+    def keep_groups(self, names: Iterable[str]) -> "Dataset":
+        """The same samples with only these groups annotated, in their original order."""
+        groups, names = self.groups, [names] if isinstance(names, str) else list(names)
+        for name in names:
+            if name not in groups:
+                raise unknown("concept group", name, groups)
+        if not names:
+            raise InputError(f"Keep at least one concept group of: {', '.join(groups)}.")
+        keep = sorted({index for name in names for index in groups[name]})
+        train, val, test = (replace(s, c=s.c[:, keep]) for s in (self.train, self.val, self.test))
+        return replace(
+            self,
+            train=train,
+            val=val,
+            test=test,
+            concept_names=[self.concept_names[index] for index in keep],
+            world=self.world.keep(keep) if self.world else None,
+        )
+
+    def incomplete(self) -> "Dataset":
+        """The 7 groups of incomplete CUB if this set has them all, and otherwise this set."""
+        is_cub = set(INCOMPLETE_CUB_GROUPS) <= set(self.groups)
+        return self.keep_groups(INCOMPLETE_CUB_GROUPS) if is_cub else self

@@ -1,0 +1,63 @@
+"""A generated world whose posterior is known in closed form.
+
+A class is a row of binary traits. A sample is that row plus Gaussian noise, padded with columns
+of pure noise and rotated, so that no single feature is a trait. Only some traits are annotated.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from cmlib.data.dataset import Split
+from cmlib.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class World:
+    traits: Tensor  # (classes, t), 0 or 1
+    prior: Tensor  # (classes,), p(y)
+    annotated: list[int]  # the traits that are concepts; the others are hidden
+    noise: float  # the standard deviation on every trait
+    n_features: int = 32
+
+    def __post_init__(self) -> None:
+        if not 0 < self.noise < math.inf:
+            raise InputError(f"noise must be above 0, not {self.noise}.")
+
+    @property
+    def concepts(self) -> Tensor:
+        """Each class's annotated traits, (classes, k)."""
+        return self.traits[:, self.annotated]
+
+    @cached_property
+    def rotation(self) -> Tensor:
+        """An orthogonal matrix (d, d): the same for every world of this size."""
+        shape, generator = (self.n_features, self.n_features), torch.Generator().manual_seed(0)
+        q, r = torch.linalg.qr(torch.randn(shape, generator=generator, dtype=torch.float64))
+        return (q * r.diagonal().sign()).float()  # the signs make QR unique
+
+    def keep(self, concepts: list[int]) -> "World":
+        """This world with only some of its concepts still annotated."""
+        return replace(self, annotated=[self.annotated[index] for index in concepts])
+
+    def sample(self, n: int, generator: torch.Generator) -> Split:
+        return self.observe(torch.multinomial(self.prior, n, True, generator=generator), generator)
+
+    def observe(self, y: Tensor, generator: torch.Generator) -> Split:
+        """One new sample of each class in `y`."""
+        z = self.noise * torch.randn(len(y), self.n_features, generator=generator)
+        z[:, : self.traits.shape[1]] += self.traits[y]
+        return Split(z @ self.rotation, self.concepts[y], y)
+
+    def noisy_traits(self, x: Tensor) -> Tensor:
+        """Undo the rotation: (n, t), all that the features say about the class."""
+        return (x @ self.rotation.T)[..., : self.traits.shape[1]]
+
+    def log_posterior(self, x: Tensor) -> Tensor:
+        """log p(y | x) for every class, (n, classes)."""
+        # p(y | x) ∝ p(y) exp(-|z - t_y|² / 2σ²), and |z|² is the same for every class
+        fit = self.noisy_traits(x) @ self.traits.T - self.traits.square().sum(1) / 2
+        return (self.prior.log() + fit / self.noise**2).log_softmax(-1)

@@ -1,0 +1,36 @@
+"""The objective of "In Defense of Information Leakage in Concept-based Models":
+
+L = L_y + λ_c L_c + λ_int L_int
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cmlib.models import Bottleneck, ConceptModel
+
+
+def task_loss(
+    model: ConceptModel, b: Bottleneck, c: Tensor, y: Tensor, randint: float = 0
+) -> Tensor:
+    """L_y. With RandInt, each concept is first set to its true value with that probability."""
+    if randint:
+        b = model.intervene(b, c, torch.rand_like(c) < randint)
+    return F.cross_entropy(model.predict(b), y)
+
+
+def concept_loss(b: Bottleneck, c: Tensor) -> Tensor:
+    """L_c: binary cross-entropy, averaged over the labels that are not missing."""
+    known = ~c.isnan()
+    each = F.binary_cross_entropy_with_logits(b.logits, c.nan_to_num(), reduction="none")
+    return (each * known).sum() / known.sum().clamp(min=1)
+
+
+def intervention_loss(model: ConceptModel, b: Bottleneck, c: Tensor, y: Tensor) -> Tensor:
+    """L_int, in nats: the task loss with every concept set to its true value.
+
+    `b` is the encoder's output for this batch, so the cost is one more pass of f and none of g.
+    """
+    # L_int = E[ L_y( f(g(x | C := c)), y ) ]
+    corrected = model.intervene(b, c, None)
+    return F.cross_entropy(model.predict(corrected), y)

@@ -1,0 +1,111 @@
+"""Everything that decides a fit, in one frozen record, and the recipes that the chapters use."""
+
+import math
+import numbers
+from dataclasses import dataclass, fields
+from typing import Any
+
+from cmlib import models
+from cmlib.data.dataset import Dataset
+from cmlib.errors import InputError, unknown
+
+# Chosen on validation data: see docs/training.md. A model's own entries override the shared ones.
+SHARED_DEFAULTS = {
+    "lambda_concept": 30.0,
+    "lr": 3e-3,
+    "predictor_lr": 3e-2,
+}
+MODEL_DEFAULTS: dict[str, dict[str, float]] = {
+    "independent": {"lr": 1e-2, "predictor_lr": 6e-2},
+    "sequential": {"lr": 6e-3, "predictor_lr": 6e-2},
+    "joint": {"predictor_lr": 6e-2},
+    "logit": {"predictor_lr": 3e-3},
+    "hybrid": {},
+    "cem": {"predictor_lr": 3e-3},
+    "blackbox": {"lambda_concept": 0.0, "predictor_lr": 3e-3},
+}
+TUNED: Any = None  # stands for the model's own default, and is replaced by it on creation
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """A model and how to train it."""
+
+    model: str = "hybrid"  # a key of MODEL_DEFAULTS
+    lambda_concept: float = TUNED  # λ_c, the weight of the concept loss
+    lambda_int: float = 0.0  # λ_int, the weight of L_int
+    randint: float = 0.0  # the chance that training sets a concept to its true value
+    hidden: int = 512  # the width of g's hidden layer
+    residual: int = 128  # the width of the side channel (hybrid, blackbox)
+    embedding: int = 16  # the width of a concept embedding (cem)
+    hard: bool = False  # round the concepts to 0 or 1 before f (independent, sequential)
+    dropout: float = 0.5  # on g's input: frozen features get no other augmentation
+    residual_dropout: float = 0.5  # on the side channel, or on the embeddings
+    epochs: int = 60  # one of them is kept, chosen on validation data
+    batch_size: int = 256  # at most: a small set is cut into 8 batches
+    lr: float = TUNED  # AdamW's peak learning rate, on a one-cycle schedule
+    predictor_lr: float = TUNED  # f's own: inputs in [0, 1] need large weights
+    weight_decay: float = 0.01  # AdamW's
+    seed: int = 0  # for the initial weights, the batches, dropout and RandInt
+
+    def __post_init__(self) -> None:
+        if self.model not in MODEL_DEFAULTS:
+            raise unknown("model", self.model, MODEL_DEFAULTS)
+        defaults = SHARED_DEFAULTS | MODEL_DEFAULTS[self.model]
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.type in (int, float):
+                value = defaults.get(field.name) if value is TUNED else value
+                object.__setattr__(self, field.name, _number(field.name, value, field.type))
+        if self.hard and self.model not in ("independent", "sequential"):
+            raise InputError(f"Rounding stops gradients, so a {self.model} model cannot be hard.")
+
+
+def _number(name: str, value: Any, kind: Any) -> float:
+    """`value` as a plain int or float, so that 5 and 5.0 make one recipe, if it is in range."""
+    if kind is int:
+        low = 0 if name == "seed" else 1
+        wanted, valid = f"a whole number from {low}", isinstance(value, numbers.Integral)
+        valid = valid and value >= low
+    else:
+        high = {"dropout": 1, "residual_dropout": 1, "randint": 1}.get(name, math.inf)
+        wanted = "a number from 0" + (", and below 1" if high == 1 else "")
+        valid = isinstance(value, numbers.Real) and 0 <= float(value) < high
+    if not valid:
+        raise InputError(f"{name} must be {wanted}, not {value!r}.")
+    return kind(value)
+
+
+def build_model(data: Dataset, recipe: Recipe) -> models.ConceptModel:
+    """The untrained module of a recipe."""
+    encoder = models.Encoder(data.train.x, recipe.hidden, recipe.dropout)
+    shape = encoder, len(data.concept_names), len(data.class_names)
+    match recipe.model:
+        case "logit":
+            return models.LogitCBM(*shape)
+        case "hybrid":
+            return models.HybridCBM(*shape, recipe.residual, recipe.residual_dropout)
+        case "blackbox":
+            return models.BlackBox(*shape, recipe.residual, recipe.residual_dropout)
+        case "cem":
+            return models.CEM(*shape, recipe.embedding, recipe.residual_dropout)
+    return models.CBM(*shape, recipe.hard)
+
+
+# "Plain" is joint training as it is usually written down: λ_c = 1, and nothing done to keep f
+# from leaning on the side channel.
+PRESETS = {
+    "independent": Recipe(model="independent"),
+    "independent_hard": Recipe(model="independent", hard=True),
+    "sequential": Recipe(model="sequential"),
+    "joint": Recipe(model="joint"),
+    "logit": Recipe(model="logit"),
+    "hybrid_plain": Recipe(model="hybrid", lambda_concept=1, residual_dropout=0, predictor_lr=3e-3),
+    "hybrid_tuned": Recipe(model="hybrid"),
+    "hybrid_lint": Recipe(model="hybrid", lambda_int=5),
+    "cem_plain": Recipe(model="cem", lambda_concept=1),
+    "cem_randint": Recipe(model="cem", lambda_concept=1, randint=0.25),
+    "cem_lint": Recipe(model="cem", lambda_concept=1, lambda_int=5),
+    "dnn_lint": Recipe(model="hybrid", lambda_concept=0, lambda_int=5),
+    "blackbox": Recipe(model="blackbox"),
+}

@@ -1,0 +1,112 @@
+"""Where the cache lives, how its entries are named, and writes that are whole or absent."""
+
+import hashlib
+import os
+import re
+import shutil
+import uuid
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import platformdirs
+import torch
+from filelock import FileLock
+
+from cmlib.errors import InputError
+
+T = TypeVar("T")
+PACKAGE = Path(__file__).resolve().parent
+
+
+def checkout() -> Path | None:
+    """The root of the repository, or None when the package was installed without it."""
+    root = PACKAGE.parent
+    return root if (root / "pyproject.toml").is_file() and (root / "notebooks").is_dir() else None
+
+
+def cache_dir() -> Path:
+    """$CMLIB_CACHE, else data/cache in a checkout, else the user's cache folder."""
+    if chosen := os.environ.get("CMLIB_CACHE"):
+        return Path(chosen).expanduser().resolve()
+    root = checkout()
+    return root / "data" / "cache" if root else platformdirs.user_cache_path("benign-leakage")
+
+
+def digest(*parts: object) -> str:
+    """A short hash of tensors and bytes by content, and of anything else by its repr."""
+    total = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, torch.Tensor):
+            total.update(repr((part.dtype, part.shape)).encode())
+            part = part.detach().cpu().contiguous().numpy().data
+        content = part if isinstance(part, bytes | memoryview) else repr(part).encode()
+        total.update(hashlib.sha256(content).digest())
+    return total.hexdigest()[:24]
+
+
+def code_version(*patterns: str) -> str:
+    """A hash of the library's source files that match, so that an edit retires what they made."""
+    files = [file for pattern in patterns for file in sorted(PACKAGE.glob(pattern))]
+    return digest(torch.__version__, *(file.read_bytes() for file in files))
+
+
+def safe_name(name: str) -> str:
+    """`name` as one harmless path component."""
+    return re.sub(r"[^\w.=+-]+", "_", name).strip("._")[:80] or "unnamed"
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, for a file or a folder, that becomes `path` only if all goes well."""
+    scratch = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        scratch.replace(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        if os.path.isdir(scratch):
+            shutil.rmtree(scratch)
+        elif os.path.exists(scratch):
+            scratch.unlink()
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold the lock of a cache entry, so that two runs never build it at once."""
+    lock = FileLock(path.with_name(f".{path.name}.lock"))
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to the cache at {path.parent}: {error.strerror}. "
+            "Set CMLIB_CACHE to a folder that you can write to."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def cached(
+    path: Path,
+    build: Callable[[], T],
+    save: Callable[[T, Path], object],
+    load: Callable[[Path], T],
+) -> T:
+    """Load a cache entry, building it first if it is absent or damaged."""
+    with locked(path):
+        if path.exists():
+            try:
+                return load(path)
+            except Exception as error:  # each format's reader has errors of its own
+                warnings.warn(f"Rebuilding damaged cache entry {path.name}: {error}", stacklevel=2)
+        value = build()
+        with writing(path) as scratch:
+            save(value, scratch)
+        return load(path)  # a first run sees exactly what later runs will

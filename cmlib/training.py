@@ -1,0 +1,166 @@
+"""One training loop for every model."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cmlib.data.dataset import Dataset, Split
+from cmlib.devices import choose_device
+from cmlib.errors import InputError
+from cmlib.evaluation import accuracy, concept_auc, device_of, encode_all, evaluating
+from cmlib.losses import concept_loss, intervention_loss, task_loss
+from cmlib.models import ConceptModel
+from cmlib.recipes import Recipe
+
+Scores = dict[str, float]
+EpochHook = Callable[[ConceptModel, Scores], object]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The weights of L_y, L_c and L_int for one run of the loop."""
+
+    task: float
+    concept: float
+    intervention: float
+    frozen_encoder: bool = False
+
+
+def stages(recipe: Recipe) -> list[Stage]:
+    """The three classic ways to train a CBM are three settings of one objective."""
+    if recipe.model == "independent":  # f only ever sees true concepts: L_int, and no L_y
+        return [Stage(0, recipe.lambda_concept, 1 + recipe.lambda_int)]
+    if recipe.model == "sequential":  # first g, then f on what g predicts
+        return [Stage(0, recipe.lambda_concept, 0), Stage(1, 0, recipe.lambda_int, True)]
+    return [Stage(1, recipe.lambda_concept, recipe.lambda_int)]
+
+
+def objective(model: ConceptModel, batch: Split, stage: Stage, randint: float) -> Tensor:
+    with torch.set_grad_enabled(not stage.frozen_encoder):
+        b = model.encode(batch.x)  # the only pass of g: every term shares it
+    loss = b.logits.new_zeros(())
+    if stage.task:
+        loss = loss + stage.task * task_loss(model, b, batch.c, batch.y, randint)
+    if stage.concept:
+        loss = loss + stage.concept * concept_loss(b, batch.c)
+    if stage.intervention:
+        loss = loss + stage.intervention * intervention_loss(model, b, batch.c, batch.y)
+    return loss
+
+
+def fit(
+    module: ConceptModel,
+    data: Dataset,
+    recipe: Recipe,
+    *,
+    device: str = "auto",
+    on_epoch: EpochHook | None = None,
+) -> ConceptModel:
+    """Train any module that has `encode`, `intervene` and `predict`, in place.
+
+    It comes back in eval mode, on the device it came from, at the epoch chosen on validation
+    data. `on_epoch(module, scores)` sees it after every epoch, with its validation scores.
+    """
+    home, where = device_of(module), choose_device(device)
+    module.to(where)
+    with seeded(recipe.seed, where):
+        for stage in stages(recipe):
+            _run(module, data.train.to(where), data.val.to(where), recipe, stage, on_epoch)
+    return module.to(home).eval()
+
+
+def _run(
+    model: ConceptModel,
+    train: Split,
+    val: Split,
+    recipe: Recipe,
+    stage: Stage,
+    on_epoch: EpochHook | None,
+) -> None:
+    n_batches = max(math.ceil(len(train) / recipe.batch_size), min(8, len(train) // 2))
+    optimizer = _optimizer(model, recipe)
+    peaks = [group["lr"] for group in optimizer.param_groups]
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, peaks, recipe.epochs * n_batches)
+    # Keep the last epoch that is as good as the best, give or take the validation set's own noise.
+    # The very best score usually belongs to a lucky epoch whose weights have not settled.
+    best_merit, luck, kept = -math.inf, len(val) ** -0.5, model.state_dict()
+    _calibrate(model, train)
+
+    for epoch in range(1, recipe.epochs + 1):
+        model.train()
+        for rows in torch.randperm(len(train)).to(train.y.device).tensor_split(n_batches):
+            optimizer.zero_grad()
+            objective(model, train[rows], stage, recipe.randint).backward()
+            optimizer.step()
+            schedule.step()
+
+        _calibrate(model, train)
+        scores = {"epoch": epoch, **validate(model, val)}
+        if not math.isfinite(scores["task_loss"]):
+            raise InputError(
+                f"The loss became {scores['task_loss']} in epoch {epoch}. Lower lr ({recipe.lr}) "
+                f"and predictor_lr ({recipe.predictor_lr}), and check that the features are finite."
+            )
+        merit = _merit(scores, stage)
+        best_merit = max(best_merit, merit)
+        if merit >= best_merit - luck:
+            kept = copy.deepcopy(model.state_dict())
+        if on_epoch:
+            with evaluating(model), seeded(recipe.seed, train.y.device):  # it cannot move the fit
+                on_epoch(model, scores)
+    model.load_state_dict(kept)
+
+
+def validate(model: ConceptModel, split: Split) -> Scores:
+    """Accuracy, concept AUC and losses (in nats), in eval mode, from one encoder pass."""
+    b = encode_all(model, split.x)
+    c, y = split.c.to(b.probs.device), split.y.to(b.probs.device)
+    with evaluating(model):
+        alone, corrected = model.predict(b), model.predict(model.intervene(b, c, None))
+    return {
+        "concept_auc": concept_auc(b, c),
+        "accuracy": accuracy(alone, y),
+        "full_intervention_accuracy": accuracy(corrected, y),
+        "task_loss": F.cross_entropy(alone, y).item(),
+        "intervention_loss": F.cross_entropy(corrected, y).item(),
+    }
+
+
+def _merit(scores: Scores, stage: Stage) -> float:
+    """An epoch is judged only on what its stage trains, so a control without L_int stays one."""
+    judged = {
+        "accuracy": stage.task or stage.intervention,
+        "concept_auc": stage.concept and not math.isnan(scores["concept_auc"]),
+        "full_intervention_accuracy": stage.intervention,
+    }
+    return sum(scores[name] for name, counts in judged.items() if counts)
+
+
+def _optimizer(model: ConceptModel, recipe: Recipe) -> torch.optim.Optimizer:
+    """AdamW, with a learning rate of its own for the submodule called `predictor`."""
+    named = list(model.named_parameters())
+    groups = [
+        {"params": [p for name, p in named if name.startswith("predictor.") == is_f], "lr": lr}
+        for is_f, lr in ((False, recipe.lr), (True, recipe.predictor_lr))
+    ]
+    return torch.optim.AdamW(groups, weight_decay=recipe.weight_decay, fused=True)
+
+
+def _calibrate(model: ConceptModel, train: Split) -> None:
+    if calibrate := getattr(model, "calibrate", None):
+        calibrate(encode_all(model, train.x))
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed torch for a block, and give the caller's random state back afterwards."""
+    on_cpu = device.type == "cpu"
+    with torch.random.fork_rng([] if on_cpu else [device], device_type=device.type):
+        (torch.default_generator.manual_seed if on_cpu else torch.manual_seed)(seed)
+        yield

@@ -1,0 +1,32 @@
+# From the repository's root: conda env create -f environment.yml && conda activate benign-leakage
+name: benign-leakage
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11.4
+  - pytorch>=2.11
+  - torchvision
+  - timm>=1
+  - filelock
+  - ipykernel
+  - ipywidgets>=8
+  - joblib
+  - jupyterlab>=4
+  - matplotlib-base>=3.9
+  - nbconvert
+  - numpy>=2
+  - pandas>=2.2
+  - papermill>=2.6
+  - pillow
+  - platformdirs
+  - pooch
+  - requests
+  - safetensors
+  - scikit-learn
+  - scipy
+  - seaborn
+  - tqdm
+  - pip
+  - pip:
+      - --editable .

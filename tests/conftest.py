@@ -1,0 +1,67 @@
+import os
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import pytest
+from PIL import Image
+
+from cmlib.data.aviary import aviary
+
+matplotlib.use("Agg")
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    """Each test has an empty cache, and none can reach the real CUB address."""
+    monkeypatch.setenv("CMLIB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("CMLIB_CUB_URL", "no-such-scheme://cub")
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def small():
+    return aviary(sizes=(600, 200, 300))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("CMLIB_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("CMLIB_TEST_DATA does not name a folder of real CUB data")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A dataset folder: 3 classes of 10 samples, whose first feature is the row number."""
+    folder = tmp_path / "birds"
+    (folder / "images").mkdir(parents=True)
+    splits = ["train"] * 6 + ["val"] * 2 + ["test"] * 2
+    rows = ["image,label,split"]
+    for row in range(30):
+        Image.new("RGB", (12, 9), (8 * row, 0, 0)).save(folder / "images" / f"{row}.png")
+        rows.append(f"images/{row}.png,{('wren', 'crow', 'émeu')[row % 3]},{splits[row // 3]}")
+    (folder / "samples.csv").write_text("\n".join(rows) + "\n", "utf-8")
+    (folder / "class_concepts.csv").write_text(
+        "label,size::small,colour::black,size::large,flies\n"
+        "wren,1,0,0,1\némeu,0,0,1,0\ncrow,0,1,0,1\n",
+        "utf-8",
+    )
+    np.save(folder / "features-mine.npy", np.arange(30)[:, None] * np.array([1, 2], np.float16))
+    return folder
+
+
+@pytest.fixture
+def colour_backbone(monkeypatch):
+    """A backbone that returns a photo's mean colour, and lists the batches that it is given."""
+    from torch import nn
+
+    from cmlib.data import features
+
+    batches = []
+    network = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    network.register_forward_hook(lambda _, inputs, output: batches.append(len(output)))
+    backbone = features.Backbone(network, (8, 8), (0, 0, 0), (1, 1, 1))
+    monkeypatch.setattr(features, "load_backbone", lambda name: backbone)
+    return batches

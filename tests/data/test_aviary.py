@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+import torch
+
+from cmlib import InputError, load_dataset
+from cmlib.data.aviary import TRAITS, aviary, aviary_world
+from cmlib.data.drawing import draw_bird
+
+
+def test_the_default_is_every_combination_with_two_traits_hidden():
+    data = load_dataset("aviary", backbone="resnet18")
+    assert len(set(data.class_names)) == len(data.world.traits.unique(dim=0)) == 128
+    assert data.concept_table.unique(dim=0, return_counts=True)[1].tolist() == [4] * 32
+    assert data.incomplete() is data
+    assert data.fingerprint == aviary().fingerprint != aviary(seed=1).fingerprint
+
+
+def test_the_posterior_is_bayes_rule_on_the_features():
+    world = aviary_world(noise=0.6, correlation=0.4)
+    x = world.sample(5, torch.Generator().manual_seed(0)).x
+    centres = torch.nn.functional.pad(world.traits, (0, 25)) @ world.rotation
+    joint = torch.distributions.Normal(centres, 0.6).log_prob(x[:, None]).sum(2) + world.prior.log()
+    torch.testing.assert_close(world.log_posterior(x), joint.log_softmax(1), atol=1e-4, rtol=0)
+
+
+def test_the_posterior_is_calibrated_on_samples():
+    data = aviary(correlation=0.5, sizes=(20000, 1, 1))
+    confidence, guess = data.world.log_posterior(data.train.x).exp().max(1)
+    assert (guess == data.train.y).float().mean() == pytest.approx(confidence.mean().item(), abs=0.01)
+    assert np.corrcoef(data.train.c.T)[0, 1] == pytest.approx(0.5, abs=0.02)
+
+
+def test_keeping_groups_hides_traits_in_the_world_too(small):
+    kept = small.keep_groups(["long_tail", "long_beak"])
+    assert torch.equal(kept.world.concepts[kept.test.y], kept.test.c)
+
+
+@pytest.mark.parametrize("trait", TRAITS)
+def test_every_trait_shows_in_the_drawing(trait):
+    plain = dict.fromkeys(TRAITS, 0.0)
+    changed = np.array(draw_bird(**plain)) != np.array(draw_bird(**plain | {trait: 1.0}))
+    assert changed.any(2).sum() > 100
+
+
+def test_a_picture_is_drawn_from_the_samples_own_noisy_traits(small):
+    assert small.picture(3, "val") == draw_bird(*small.world.noisy_traits(small.val.x[3]).tolist())
+
+
+@pytest.mark.parametrize("bad", [{"annotated": 8}, {"noise": 0}, {"correlation": 1}])
+def test_impossible_worlds_are_refused(bad):
+    with pytest.raises(InputError, match=next(iter(bad))):
+        aviary(**bad)

@@ -1,0 +1,148 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from cmlib import InputError, load_dataset
+from cmlib.data.dataset import INCOMPLETE_CUB_GROUPS
+from cmlib.data.splits import complete_split
+
+
+def edit(path, change):
+    path.write_text(change(path.read_text("utf-8")), "utf-8")
+
+
+def test_a_folder_loads_in_file_order_and_is_not_written_to(folder):
+    before = sorted(folder.rglob("*"))
+    data = load_dataset(folder)
+    assert (data.name, data.backbone) == ("birds", "mine")
+    assert data.class_names == ["crow", "wren", "émeu"]
+    assert data.groups == {"size": [0, 2], "colour": [1], "flies": [3]}
+    assert data.train.x.dtype == torch.float32
+    assert data.val.x[:, 0].tolist() == [18, 19, 20, 21, 22, 23]
+    assert data.test.y.tolist() == [1, 0, 2, 1, 0, 2]
+    assert data.test.c[:3].tolist() == [[1, 0, 0, 1], [0, 1, 0, 1], [0, 0, 1, 0]]
+    assert data.concept_table.tolist() == [[0, 1, 0, 1], [1, 0, 0, 1], [0, 0, 1, 0]]
+    assert data.picture(1).getpixel((0, 0)) == (200, 0, 0)
+    assert sorted(folder.rglob("*")) == before
+
+
+def test_per_sample_concepts_may_be_soft_or_missing(folder):
+    samples = pd.read_csv(folder / "samples.csv").drop(columns="image")
+    samples["concept::wet"], samples["concept::old"] = [0.25, None, 1] * 10, ["yes", "no"] * 15
+    samples.to_csv(folder / "samples.csv")
+    (folder / "class_concepts.csv").unlink()
+    data = load_dataset(folder)
+    assert data.groups == {"wet": [0], "old": [1]}
+    np.testing.assert_equal(data.train.c[:3].numpy(), [[0.25, 1], [np.nan, 0], [1, 1]])
+    assert data.concept_table is None
+
+
+def test_keep_groups_and_incomplete(folder):
+    data = load_dataset(folder)
+    kept = data.keep_groups(["flies", "size"])
+    assert kept.concept_names == ["size::small", "size::large", "flies"]
+    assert kept.groups == {"size": [0, 1], "flies": [2]}
+    assert torch.equal(kept.val.c, data.val.c[:, [0, 2, 3]])
+    assert kept.fingerprint != data.fingerprint
+    assert data.incomplete() is data
+    with pytest.raises(InputError, match="'sise'.*size, colour, flies"):
+        data.keep_groups(["sise"])
+    with pytest.raises(InputError, match="at least one"):
+        data.keep_groups([])
+
+
+@pytest.mark.parametrize(
+    ("marks", "sizes"),
+    [
+        ([""] * 100, (60, 20, 20)),
+        (["train"] * 50 + ["test"] * 50, (40, 10, 50)),
+        (["train"] * 50 + ["val"] * 50, (40, 50, 10)),
+        ([""] * 50 + ["test"] * 50, (40, 10, 50)),
+    ],
+)
+def test_what_is_missing_of_a_split_is_drawn_stratified_and_seeded(marks, sizes):
+    marks, y = np.array(marks), np.arange(100) % 5
+    split = complete_split(marks, y, seed=0)
+    for name, size in zip(("train", "val", "test"), sizes, strict=True):
+        assert np.bincount(y[split == name]).tolist() == [size // 5] * 5
+    held_out = np.isin(marks, ["val", "test"])
+    assert (split[held_out] == marks[held_out]).all()
+    assert (split == complete_split(marks, y, seed=0)).all()
+    assert (split != complete_split(marks, y, seed=1)).any()
+
+
+def test_a_class_with_one_sample_keeps_it_for_training():
+    assert set(complete_split(np.full(20, ""), np.arange(20), seed=0)) == {"train"}
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace(",", ";").encode(),
+        lambda text: text.replace(",", "\t").encode("utf-16"),
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("cp1252"),
+        lambda text: ("Birds, 2026\n\n" + text.replace("\n", ",,\n,,\n")).encode(),
+        lambda text: text.replace("label", " Label ").replace(",val", ", Validation").encode(),
+        lambda text: text.replace(",1", ",TRUE").replace(",0", ',"0,0"').encode(),
+        lambda text: text.replace("/", "\\").encode(),
+    ],
+)
+def test_tables_as_people_save_them(folder, save):
+    clean = load_dataset(folder)
+    for path in folder.glob("*.csv"):
+        path.write_bytes(save(path.read_text("utf-8")))
+    data = load_dataset(folder)
+    assert data.fingerprint == clean.fingerprint
+    assert data.picture(0) == clean.picture(0)
+
+
+def test_labels_stay_text_and_sort_naturally(folder):
+    for path in folder.glob("*.csv"):
+        edit(path, lambda t: t.replace("wren", "10").replace("crow", "NA").replace("émeu", "02"))
+    assert load_dataset(folder).class_names == ["02", "10", "NA"]
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("samples.csv", "4.png,crow", "4.png,rook", "samples.csv, line 6: 'rook' has no row"),
+        ("samples.csv", "4.png,crow", "4.png,", "line 6: the label is empty"),
+        ("samples.csv", "0.png,wren,train", "0.png,wren,dev", "line 2: split is 'dev'"),
+        ("samples.csv", "29.png", "0.png", "line 31: images/0.png is in both train and test"),
+        ("samples.csv", "label", "species", "no header row with a 'label' column"),
+        ("class_concepts.csv", "crow,0,1", "crow,0,2", "line 4: colour::black is '2'"),
+        ("class_concepts.csv", "crow,0,1", "crow,0,0,1", "line 4: 6 cells under 5 columns"),
+        ("class_concepts.csv", "crow", "wren", "line 4: class 'wren' appears twice"),
+        ("class_concepts.csv", "flies", "size::small", "column 'size::small' appears twice"),
+    ],
+)
+def test_a_bad_table_is_refused_by_line_and_value(folder, file, old, new, message):
+    edit(folder / file, lambda text: text.replace(old, new))
+    with pytest.raises(InputError, match=message):
+        load_dataset(folder)
+
+
+@pytest.mark.parametrize(
+    ("features", "message"),
+    [
+        (np.zeros((29, 2)), "29 rows, but samples.csv has 30"),
+        (np.zeros(30), r"shape \(30,\)"),
+        (np.where(np.eye(30, 2, -7), np.inf, 0), "row 7 .*feature 0 is inf"),
+        (np.full((30, 2), None), "Cannot read"),
+    ],
+)
+def test_bad_features_are_refused(folder, features, message):
+    np.save(folder / "features-mine.npy", features)
+    with pytest.raises(InputError, match=message):
+        load_dataset(folder)
+
+
+def test_real_incomplete_cub(real_data):
+    full = load_dataset(real_data / "cub2010-200", "resnet18")
+    data = full.incomplete()
+    assert (len(full.concept_names), len(full.groups)) == (112, 28)
+    assert (len(data.concept_names), set(data.groups)) == (22, set(INCOMPLETE_CUB_GROUPS))
+    assert (len(data.train), len(data.val), len(data.test)) == (3612, 602, 1805)
+    assert len(data.concept_table.unique(dim=0)) == 176

@@ -1,0 +1,63 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+import cmlib
+from cmlib import InputError, Recipe, fits
+
+QUICK = Recipe(hidden=16, epochs=2)
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The recipes that were really trained, and not loaded."""
+    recipes, fit = [], fits.fit
+
+    def counting(module, data, recipe, **options):
+        recipes.append(recipe)
+        return fit(module, data, recipe, **options)
+
+    monkeypatch.setattr(fits, "fit", counting)
+    return recipes
+
+
+def test_a_fit_is_reused_until_recipe_data_or_code_changes(small, trained, monkeypatch):
+    first = cmlib.train(small, QUICK)
+    assert torch.equal(cmlib.train(small, QUICK)(small.test.x), first(small.test.x))
+    assert len(trained) == 1
+    cmlib.train(small, replace(QUICK, lambda_int=1))
+    cmlib.train(replace(small, val=replace(small.val, x=small.val.x + 1e-3)), QUICK)
+    monkeypatch.setattr(fits, "CODE", "edited")
+    cmlib.train(small, QUICK)
+    assert len(trained) == 4
+
+
+def test_a_sweep_trains_only_what_an_earlier_run_left_undone(small, trained):
+    recipes = [replace(QUICK, seed=seed) for seed in range(3)]
+    for recipe in recipes[:2]:
+        cmlib.train(small, recipe)
+    fits.train_all(small, recipes)
+    assert trained == recipes
+
+
+def test_a_fit_is_the_same_alone_or_beside_others(small, monkeypatch):
+    monkeypatch.setattr(fits, "WORTH_WORKERS", 0)
+    recipes = [replace(QUICK, hidden=512, seed=seed) for seed in range(3)]
+    for recipe, model in zip(recipes, fits.train_all(small, recipes, "cpu"), strict=True):
+        alone = cmlib.train(small, recipe, device="cpu", cache=False)
+        assert torch.equal(model(small.test.x), alone(small.test.x))
+
+
+def test_a_damaged_entry_is_rebuilt_with_a_warning(small, cache):
+    expected = cmlib.train(small, QUICK, device="cpu")(small.test.x)
+    (entry,) = cache.glob("fits/*.safetensors")
+    entry.write_bytes(entry.read_bytes()[:-10])
+    with pytest.warns(UserWarning, match="damaged cache entry"):
+        assert torch.equal(cmlib.train(small, QUICK, device="cpu")(small.test.x), expected)
+
+
+def test_a_cache_that_cannot_be_written_is_explained(small, cache):
+    cache.write_text("a file where the folder should be")
+    with pytest.raises(InputError, match="Set CMLIB_CACHE"):
+        cmlib.train(small, QUICK)

@@ -1,0 +1,61 @@
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+import torch
+import torch.nn.functional as F
+
+import cmlib
+from cmlib import Bottleneck, InputError
+from cmlib.experiments import evaluate
+from cmlib.interventions import curve_area
+
+
+class Needs(cmlib.ConceptModel):
+    """Right exactly when the concepts in `needed` have all been corrected. Its input is the label."""
+
+    def __init__(self, needed):
+        super().__init__()
+        self.needed, self.encoded = needed, 0
+
+    def encode(self, x):
+        self.encoded += len(x)
+        return Bottleneck.from_logits(torch.zeros(len(x), 5), residual=x)
+
+    def predict(self, b):
+        label = b.residual[:, 0].long() + ~b.intervened[:, self.needed].all(1)
+        return F.one_hot(label % 128, 128).float()
+
+
+@pytest.fixture
+def data(small):
+    test = replace(small.test, x=small.test.y[:, None].float())
+    return replace(small, test=test, concept_names=["a::1", "b::1", "a::2", "c", "d"])
+
+
+@pytest.mark.parametrize(
+    ("needed", "expected"),
+    [([0, 2], [0, 1 / 4, 2 / 4, 3 / 4, 1]), ([0, 1], [0, 0, 1 / 6, 3 / 6, 1])],
+)
+def test_whole_groups_are_corrected_in_uniformly_random_order(data, needed, expected):
+    model = Needs(needed)
+    curve = cmlib.intervention_curve(model, data, repeats=20)
+    assert curve["n_corrected"].tolist() == [0, 1, 2, 3, 4]
+    assert curve["accuracy"].tolist() == pytest.approx(expected, abs=0.02)
+    assert model.encoded == len(data.test) and model.training
+
+
+def test_a_whole_evaluation_encodes_once(data):
+    model = Needs([3])
+    (row,) = evaluate({("mine", 0): model}, data)[0].itertuples()
+    assert (row.concept_auc, row.accuracy, row.full_intervention_accuracy) == (0.5, 0, 1)
+    assert model.encoded == len(data.test)
+
+
+def test_the_area_is_normalised():
+    assert curve_area(pd.DataFrame({"n_corrected": [0, 1, 2], "accuracy": [0, 1, 1]})) == 0.75
+
+
+def test_an_unknown_policy_lists_the_valid_ones(data):
+    with pytest.raises(InputError, match="'best'.*random"):
+        cmlib.intervention_curve(Needs([0]), data, policy="best")
