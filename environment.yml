@@ -11,8 +11,8 @@ dependencies:
   - filelock
   - ipykernel
   - ipywidgets>=8
-  - joblib
   - jupyterlab>=4
+  - loky
   - matplotlib-base>=3.9
   - nbconvert
   - numpy>=2

@@ -1,26 +1,21 @@
 """Concept models, interventions and benign leakage. docs/api.md describes what is exported."""
 
-from cmlib.data import load_dataset
-from cmlib.data.dataset import Dataset
-from cmlib.errors import InputError
-from cmlib.fits import train
-from cmlib.interventions import intervention_curve
-from cmlib.losses import intervention_loss
-from cmlib.models import Bottleneck, ConceptModel
-from cmlib.recipes import PRESETS, Recipe
-from cmlib.training import fit
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cmlib.api import *  # noqa: F403
 
 __version__ = "0.1.0"
-__all__ = [
-    "PRESETS",
-    "Bottleneck",
-    "ConceptModel",
-    "Dataset",
-    "InputError",
-    "Recipe",
-    "fit",
-    "intervention_curve",
-    "intervention_loss",
-    "load_dataset",
-    "train",
-]
+
+
+def __getattr__(name: str) -> Any:
+    """Import the library on first use, so that the command line starts without torch."""
+    api = import_module("cmlib.api")
+    if name == "__all__" or name in api.__all__:
+        return getattr(api, name)
+    raise AttributeError(f"module 'cmlib' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__getattr__("__all__")]

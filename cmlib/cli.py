@@ -3,17 +3,18 @@
 import argparse
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
+
+import loky
 
 from cmlib import __version__
-from cmlib.data import BUILT_IN, load_dataset
-from cmlib.devices import DEVICES, choose_device
 from cmlib.errors import InputError
 from cmlib.profiles import PROFILES, get_profile
-from cmlib.results import read_provenance
 from cmlib.runner import ChapterError, default_out, find_chapters, parse_parameters
 
+T = TypeVar("T")
 FLAGS = ("dataset", "backbone", "profile", "device", "out")  # the parameters that have a flag
 
 
@@ -30,11 +31,11 @@ def _parser() -> argparse.ArgumentParser:
         "--dataset",
         default="aviary",
         metavar="NAME_OR_FOLDER",
-        help=f"{', '.join(BUILT_IN)}, cub, a dataset folder, or the CUB archive (default: aviary)",
+        help="aviary, cub, a dataset folder, or the CUB archive (default: aviary)",
     )
     option("--backbone", metavar="NAME", help="resnet18 (default), dinov2-small or a timm model")
     option("--profile", default="laptop", help=f"{' or '.join(PROFILES)} (default: laptop)")
-    option("--device", default="auto", help=f"{', '.join(DEVICES)} (default: auto)")
+    option("--device", default="auto", help="auto (default), cpu, cuda or mps")
     option("--out", metavar="DIR", help="for figures (default: figures/<dataset>[-<backbone>])")
     option("--notebooks", type=Path, metavar="DIR", help="run your own copies of the chapters")
     option(
@@ -49,23 +50,38 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _apart(function: Callable[..., T], *arguments: object) -> T:
+    """Call in a short-lived process. This one only waits for kernels, and need not hold torch."""
+    with loky.ProcessPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def _prepare(settings: dict[str, Any], chosen: dict[str, Any]) -> Path:
+    """Load the data once, where errors and progress bars can be seen. Returns the output folder."""
+    from cmlib.data import load_dataset
+    from cmlib.devices import choose_device
+    from cmlib.results import read_provenance
+
+    backbone, device = settings["backbone"] or None, choose_device(settings["device"]).type
+    data = load_dataset(
+        settings["dataset"], backbone, crop=chosen.get("crop", False), device=device
+    )
+    if backbone and not data.backbone:
+        print(f"{data.name} has features of its own, so --backbone is ignored.", flush=True)
+    out = Path(
+        settings["out"] or default_out(data.name, data.backbone, settings["profile"], chosen)
+    )
+    read_provenance(out)
+    return out
+
+
 def run(args: argparse.Namespace) -> None:
     # Everything that can be refused is checked here, before any chapter starts.
     chapters = find_chapters(args.chapters, args.notebooks)
     chosen = parse_parameters(args.parameters, chapters)
     settings = {flag: getattr(args, flag) or "" for flag in FLAGS} | chosen
     profile = get_profile(settings["profile"])
-    choose_device(settings["device"])
-    data = load_dataset(  # this also extracts any features, where the progress bar can be seen
-        settings["dataset"],
-        settings["backbone"] or None,
-        crop=chosen.get("crop", False),
-        device=settings["device"],
-    )
-    if settings["backbone"] and not data.backbone:
-        print(f"{data.name} has features of its own, so --backbone is ignored.")
-    out = Path(settings["out"] or default_out(data, profile.name, chosen))
-    read_provenance(out)
+    out = _apart(_prepare, settings, chosen)
     settings["out"] = str(out)
 
     for number, chapter in enumerate(chapters, 1):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import joblib
+import loky
 import torch
 from safetensors.torch import load_file, save_file
 
@@ -17,8 +17,8 @@ from cmlib.storage import cache_dir, cached, code_version, digest
 from cmlib.training import EpochHook, fit, seeded
 
 CODE = code_version("models.py", "losses.py", "recipes.py", "training.py", "evaluation.py")
-MAX_WORKERS = 8  # each holds its own copy of torch and of the data
-WORTH_WORKERS = 400_000  # samples times epochs: less is done before a worker has started
+MAX_HELPERS = 7  # each holds its own copy of torch and of the data
+WORTH_HELP = 400_000  # samples times epochs: less is done before a helper has started
 
 
 @contextmanager
@@ -64,18 +64,28 @@ def train(
 
 
 def train_all(data: Dataset, recipes: Sequence[Recipe], device: str = "auto") -> list[ConceptModel]:
-    """`train` for each recipe, with a process for each core when they run on the CPU."""
+    """`train` for each recipe. On a CPU, a helper process joins in for each further core."""
     fingerprint = data.fingerprint
     paths = {recipe: _path(fingerprint, recipe, device) for recipe in recipes}
     missing = [recipe for recipe, path in paths.items() if not path.exists()]
     work = len(data.train) * sum(recipe.epochs for recipe in missing[1:])
-    if work > WORTH_WORKERS and choose_device(device).type == "cpu":
-        tensors = replace(data, pictures={})
-        joblib.Parallel(n_jobs=min(joblib.cpu_count(), MAX_WORKERS), batch_size=1)(
-            joblib.delayed(_cached_fit)(tensors, recipe, device, paths[recipe])
-            for recipe in missing
-        )
-    return [_cached_fit(data, recipe, device, paths[recipe]) for recipe in recipes]
+    helpers, jobs = min(loky.cpu_count() - 1, MAX_HELPERS), []
+    if helpers and work > WORTH_HELP and choose_device(device).type == "cpu":
+        # The helpers start from the back of the list and this process from the front. Entries are
+        # locked, so nothing is trained twice, and a fit that fails there fails again here.
+        pool, tensors = loky.get_reusable_executor(helpers, timeout=60), replace(data, pictures={})
+        jobs = [pool.submit(_help, tensors, r, device, paths[r]) for r in reversed(missing[1:])]
+    try:
+        return [_cached_fit(data, recipe, device, paths[recipe]) for recipe in recipes]
+    except BaseException:
+        if jobs:
+            pool.shutdown(wait=False, kill_workers=True)
+        raise
+
+
+def _help(data: Dataset, recipe: Recipe, device: str, path: Path) -> None:
+    if not path.exists():
+        _cached_fit(data, recipe, device, path)
 
 
 def _path(fingerprint: str, recipe: Recipe, device: str) -> Path:

@@ -1,9 +1,12 @@
 """How large a run of the course is."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from cmlib.errors import unknown
-from cmlib.recipes import Recipe
+
+if TYPE_CHECKING:
+    from cmlib.recipes import Recipe
 
 
 @dataclass(frozen=True)
@@ -16,7 +19,7 @@ class Profile:
     def tiny(self) -> bool:
         return self.name == "smoke"
 
-    def scale(self, recipe: Recipe) -> Recipe:
+    def scale(self, recipe: "Recipe") -> "Recipe":
         return replace(recipe, hidden=16, embedding=4, epochs=2) if self.tiny else recipe
 
 

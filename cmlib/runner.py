@@ -12,7 +12,6 @@ import nbformat
 import papermill
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
-from cmlib.data.dataset import Dataset
 from cmlib.errors import InputError, unknown
 from cmlib.storage import PACKAGE, checkout, digest, safe_name
 
@@ -121,9 +120,11 @@ def _parse(name: str, text: str, default: object) -> object:
     return value
 
 
-def default_out(data: Dataset, profile: str, parameters: Mapping[str, Any]) -> Path:
+def default_out(
+    dataset: str, backbone: str | None, profile: str, parameters: Mapping[str, Any]
+) -> Path:
     """figures/<dataset>[-<backbone>], with a suffix unless this is the standard run."""
-    name = re.sub("-+", "-", safe_name("-".join(filter(None, (data.name, data.backbone)))))
+    name = re.sub("-+", "-", safe_name("-".join(filter(None, (dataset, backbone)))))
     if profile != "laptop":
         name += f"--{profile}"
     if parameters:

@@ -8,11 +8,11 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import platformdirs
-import torch
 from filelock import FileLock
 
 from cmlib.errors import InputError
@@ -35,11 +35,11 @@ def cache_dir() -> Path:
     return root / "data" / "cache" if root else platformdirs.user_cache_path("benign-leakage")
 
 
-def digest(*parts: object) -> str:
+def digest(*parts: Any) -> str:
     """A short hash of tensors and bytes by content, and of anything else by its repr."""
     total = hashlib.sha256()
     for part in parts:
-        if isinstance(part, torch.Tensor):
+        if hasattr(part, "detach"):
             total.update(repr((part.dtype, part.shape)).encode())
             part = part.detach().cpu().contiguous().numpy().data
         content = part if isinstance(part, bytes | memoryview) else repr(part).encode()
@@ -50,7 +50,7 @@ def digest(*parts: object) -> str:
 def code_version(*patterns: str) -> str:
     """A hash of the library's source files that match, so that an edit retires what they made."""
     files = [file for pattern in patterns for file in sorted(PACKAGE.glob(pattern))]
-    return digest(torch.__version__, *(file.read_bytes() for file in files))
+    return digest(version("torch"), *(file.read_bytes() for file in files))
 
 
 def safe_name(name: str) -> str:

@@ -19,6 +19,12 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+@pytest.fixture(autouse=True)
+def cli_in_one_process(monkeypatch):
+    """Spares each call of `main` an import of torch. test_cli.py also runs the real command."""
+    monkeypatch.setattr("cmlib.cli._apart", lambda function, *arguments: function(*arguments))
+
+
 @pytest.fixture(scope="session")
 def small():
     return aviary(sizes=(600, 200, 300))

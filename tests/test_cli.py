@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import nbformat
@@ -72,16 +71,19 @@ def test_bad_input_is_refused_before_anything_runs(arguments, message, capsys):
 
 
 def test_the_command_itself_exits_with_2_and_one_line():
-    done = subprocess.run(
-        [sys.executable, "-m", "cmlib", "run", "99"], capture_output=True, text=True
-    )
+    command = [sys.executable, "-m", "cmlib", "run", "--dataset", "avairy"]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2 and len(done.stderr.splitlines()) == 1
 
 
-def test_only_the_standard_run_writes_to_the_committed_folder(small):
-    photos = replace(small, name="cub2010-200", backbone="dinov2-small")
-    assert default_out(small, "laptop", {}) == Path("figures/aviary")
-    assert default_out(photos, "laptop", {}) == Path("figures/cub2010-200-dinov2-small")
+def test_the_waiting_process_does_not_hold_torch():
+    code = "import sys, cmlib.cli; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_only_the_standard_run_writes_to_the_committed_folder():
+    assert default_out("aviary", None, "laptop", {}) == Path("figures/aviary")
+    assert default_out("cub", "dinov2-small", "laptop", {}) == Path("figures/cub-dinov2-small")
     runs = [("laptop", {}), ("smoke", {}), ("laptop", {"a": "x/y"}), ("laptop", {"a": "x_y"})]
-    assert len({default_out(small, *run) for run in runs}) == 4
-    assert default_out(replace(small, name="../../up"), "laptop", {}) == Path("figures/up")
+    assert len({default_out("aviary", None, *run) for run in runs}) == 4
+    assert default_out("../../up", None, "laptop", {}) == Path("figures/up")

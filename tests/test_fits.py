@@ -41,9 +41,18 @@ def test_a_sweep_trains_only_what_an_earlier_run_left_undone(small, trained):
     assert trained == recipes
 
 
-def test_a_fit_is_the_same_alone_or_beside_others(small, monkeypatch):
-    monkeypatch.setattr(fits, "WORTH_WORKERS", 0)
+def test_a_fit_is_the_same_alone_or_beside_others(small, cache, monkeypatch):
+    monkeypatch.setattr(fits, "WORTH_HELP", 0)
+    monkeypatch.setattr(fits.loky, "cpu_count", lambda: 2)
     recipes = [replace(QUICK, hidden=512, seed=seed) for seed in range(3)]
+    fit = fits.fit
+
+    def after_the_helper(*arguments, **options):  # so that the other two are surely the helper's
+        fits.loky.get_reusable_executor(1, timeout=60).submit(int).result()
+        assert len(list(cache.glob("fits/*.safetensors"))) >= 2
+        return fit(*arguments, **options)
+
+    monkeypatch.setattr(fits, "fit", after_the_helper)
     for recipe, model in zip(recipes, fits.train_all(small, recipes, "cpu"), strict=True):
         alone = cmlib.train(small, recipe, device="cpu", cache=False)
         assert torch.equal(model(small.test.x), alone(small.test.x))

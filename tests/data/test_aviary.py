@@ -26,7 +26,9 @@ def test_the_posterior_is_bayes_rule_on_the_features():
 def test_the_posterior_is_calibrated_on_samples():
     data = aviary(correlation=0.5, sizes=(20000, 1, 1))
     confidence, guess = data.world.log_posterior(data.train.x).exp().max(1)
-    assert (guess == data.train.y).float().mean() == pytest.approx(confidence.mean().item(), abs=0.01)
+    assert (guess == data.train.y).float().mean() == pytest.approx(
+        confidence.mean().item(), abs=0.01
+    )
     assert np.corrcoef(data.train.c.T)[0, 1] == pytest.approx(0.5, abs=0.02)
 
 

@@ -1,0 +1,25 @@
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *ROOT.glob("*/*.md")]
+SAMPLES = [
+    code for p in PAGES for code in re.findall(r"```python\n(.*?)```", p.read_text("utf-8"), re.S)
+]
+
+
+@pytest.mark.parametrize("code", SAMPLES, ids=range(len(SAMPLES)))
+def test_a_code_sample_runs_and_prints(code, capsys):
+    exec(code, {})
+    assert capsys.readouterr().out
+
+
+def test_relative_links_lead_somewhere():
+    links = [
+        page.parent / target
+        for page in PAGES
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
+    ]
+    assert links and [link for link in links if not link.exists()] == []
