@@ -9,6 +9,7 @@ READY := $(if $(VENV),$(VENV)/.installed)
 
 figures: $(READY)  ## run the course; ARGS="04 --dataset cub" goes to `cmlib run`
 	$(RUN) cmlib run $(ARGS)
+	$(RUN) cmlib index
 
 test: lint  ## every check; pytest includes every notebook in the smoke profile
 	$(RUN) pytest

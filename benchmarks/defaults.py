@@ -13,7 +13,7 @@ import pandas as pd
 
 import cmlib
 from cmlib.experiments import evaluate, summarise
-from cmlib.fits import train_all
+from cmlib.fits import Job, train_all
 
 SEEDS = (0, 1)
 COLUMNS = ["concept_auc", "accuracy", "full_intervention_accuracy"]
@@ -30,7 +30,7 @@ NEIGHBOURS = {
 
 def on_validation(data: cmlib.Dataset, recipes: dict[str, cmlib.Recipe]) -> pd.DataFrame:
     jobs = {(name, seed): replace(r, seed=seed) for name, r in recipes.items() for seed in SEEDS}
-    fits = dict(zip(jobs, train_all(data, list(jobs.values())), strict=True))
+    fits = dict(zip(jobs, train_all([Job(data, r) for r in jobs.values()]), strict=True))
     return summarise(evaluate(fits, data, split="val")[0], COLUMNS)
 
 

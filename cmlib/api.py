@@ -7,7 +7,8 @@ from cmlib.fits import train
 from cmlib.interventions import intervention_curve
 from cmlib.losses import intervention_loss
 from cmlib.models import Bottleneck, ConceptModel
-from cmlib.recipes import PRESETS, Recipe
+from cmlib.presets import PRESETS
+from cmlib.recipes import Recipe
 from cmlib.training import fit
 
 __all__ = [

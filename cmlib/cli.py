@@ -31,7 +31,7 @@ def _parser() -> argparse.ArgumentParser:
         "--dataset",
         default="aviary",
         metavar="NAME_OR_FOLDER",
-        help="aviary, cub, a dataset folder, or the CUB archive (default: aviary)",
+        help="aviary, digits, cub, a dataset folder, or the CUB archive (default: aviary)",
     )
     option("--backbone", metavar="NAME", help="resnet18 (default), dinov2-small or a timm model")
     option("--profile", default="laptop", help=f"{' or '.join(PROFILES)} (default: laptop)")
@@ -47,6 +47,10 @@ def _parser() -> argparse.ArgumentParser:
         metavar=("NAME", "VALUE"),
         help="set a notebook parameter; repeat for more",
     )
+
+    command = commands.add_parser("index", help="write the claims ledger and figure index")
+    command.set_defaults(action=index)
+    command.add_argument("folder", nargs="?", type=Path, default=Path("figures"), metavar="DIR")
     return parser
 
 
@@ -94,6 +98,12 @@ def run(args: argparse.Namespace) -> None:
             print(f"{outcome} {time.monotonic() - started:.0f} s", flush=True)
     note = " (smoke profile: the numbers mean nothing)" if profile.tiny else ""
     print(f"Figures and tables are in {out}{note}")
+
+
+def index(args: argparse.Namespace) -> None:
+    from cmlib.index import write_index
+
+    print(f"Wrote {write_index(args.folder)}")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,6 +1,8 @@
 """Many fits in, tidy tables out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import pandas as pd
 import torch
@@ -8,8 +10,9 @@ from torch import Tensor
 
 from cmlib.data.dataset import Dataset
 from cmlib.evaluation import accuracy_ceiling, concept_auc, encode_all
-from cmlib.interventions import curve_area, curve_from
+from cmlib.interventions import curve_area, intervention_curve
 from cmlib.models import ConceptModel
+from cmlib.parallel import share
 
 Fits = dict[tuple[str, int], ConceptModel]  # by name and seed
 
@@ -19,7 +22,7 @@ def evaluate(fits: Fits, data: Dataset, split: str = "test") -> tuple[pd.DataFra
     samples, rows, curves = data.split(split), [], []
     for (name, seed), model in fits.items():
         b = encode_all(model, samples.x)
-        curve = curve_from(model, b, data, split=split, seed=seed)
+        curve = intervention_curve(model, data, split=split, seed=seed, encoded=b)
         curves.append(curve.assign(model=name, seed=seed)[["model", "seed", *curve.columns]])
         rows.append(
             {
@@ -32,6 +35,20 @@ def evaluate(fits: Fits, data: Dataset, split: str = "test") -> tuple[pd.DataFra
             }
         )
     return pd.DataFrame(rows), pd.concat(curves, ignore_index=True)
+
+
+def measure(
+    function: Callable[..., pd.DataFrame | dict[str, float]],
+    models: Mapping[Any, ConceptModel],
+    data: Dataset,
+    keys: Sequence[str] = ("model", "seed"),
+    **options: object,
+) -> pd.DataFrame:
+    """`function(model, data)` for every model, on all cores, as one table that starts with `keys`."""
+    results = share([partial(function, model, data, **options) for model in models.values()])
+    tables = [pd.DataFrame([r]) if isinstance(r, dict) else r for r in results]
+    table = pd.concat(tables, keys=list(models), names=[*keys, None])
+    return table.reset_index(list(keys)).reset_index(drop=True)
 
 
 def ceiling(data: Dataset) -> float | None:

@@ -1,23 +1,26 @@
-"""Training a recipe's own model, once: fits are cached by recipe, data and code."""
+"""Training each model once: fits are cached by recipe, data and code."""
 
+import copy
+import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-import loky
 import torch
 from safetensors.torch import load_file, save_file
+from torch import nn
 
 from cmlib.data.dataset import Dataset
 from cmlib.devices import choose_device
 from cmlib.models import ConceptModel
+from cmlib.parallel import share
 from cmlib.recipes import Recipe, build_model
 from cmlib.storage import cache_dir, cached, code_version, digest
-from cmlib.training import EpochHook, fit, seeded
+from cmlib.training import EpochHook, Scores, fit, seeded
 
-CODE = code_version("models.py", "losses.py", "recipes.py", "training.py", "evaluation.py")
-MAX_HELPERS = 7  # each holds its own copy of torch and of the data
+CODE = code_version("models/*.py", "losses.py", "recipes.py", "training.py", "evaluation.py")
 WORTH_HELP = 400_000  # samples times epochs: less is done before a helper has started
 
 
@@ -35,73 +38,89 @@ def one_core() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def untrained(data: Dataset, recipe: Recipe) -> ConceptModel:
-    """The model that a fit of this recipe starts from."""
-    with one_core(), seeded(recipe.seed, torch.device("cpu")):
-        return build_model(data, recipe).eval()
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One fit, and its place in the cache."""
+
+    data: Dataset
+    recipe: Recipe
+    # A class of your own, called with (data, recipe). Its source is part of the cache key, so it
+    # must not depend on variables outside itself.
+    module: type[ConceptModel] | None = None
+    snapshots: tuple[int, ...] = ()  # epochs whose weights are kept too; 0 is before training
+    device: str = "auto"
+
+    @cached_property
+    def path(self) -> Path:
+        parts = self.recipe, self.data.fingerprint, _source(self.module), self.snapshots
+        key = digest(*parts, choose_device(self.device).type, CODE)
+        return cache_dir() / "fits" / f"{self.recipe.model}-{key}.safetensors"
+
+    def untrained(self) -> ConceptModel:
+        with one_core(), seeded(self.recipe.seed, torch.device("cpu")):
+            return (self.module or build_model)(self.data, self.recipe).eval()
+
+    def run(self, on_epoch: EpochHook | None = None) -> ConceptModel:
+        """Train, without the cache."""
+        with one_core():
+            return fit(
+                self.untrained(), self.data, self.recipe, device=self.device, on_epoch=on_epoch
+            )
+
+    def result(self) -> ConceptModel:
+        return self._cached()["kept"]
+
+    def history(self) -> dict[int, ConceptModel]:
+        models = self._cached()
+        return {epoch: models[str(epoch)] for epoch in self.snapshots}
+
+    def _cached(self) -> dict[str, ConceptModel]:
+        def blank() -> dict[str, ConceptModel]:
+            return {str(name): self.untrained() for name in ("kept", *self.snapshots)}
+
+        def build() -> dict[str, ConceptModel]:
+            models = blank()
+
+            def keep(model: ConceptModel, scores: Scores) -> None:
+                if scores["epoch"] in self.snapshots:
+                    models[str(scores["epoch"])] = copy.deepcopy(model).cpu()
+
+            models["kept"] = self.run(keep if self.snapshots else None)
+            return models
+
+        def save(models: dict[str, ConceptModel], file: Path) -> None:
+            save_file(nn.ModuleDict(models).state_dict(), file)
+
+        def load(file: Path) -> dict[str, ConceptModel]:
+            nn.ModuleDict(models := blank()).load_state_dict(load_file(file))
+            return models
+
+        return cached(self.path, build, save, load)
+
+
+def _source(module: type | None) -> list[str]:
+    """The methods and constants of a class and its bases, outside this library and torch."""
+    classes = module.__mro__ if module else ()
+    return [
+        inspect.getsource(member) if inspect.isfunction(member) else f"{name} = {member!r}"
+        for cls in classes
+        for name, member in ({"class": cls.__name__} | dict(vars(cls))).items()
+        if cls.__module__.partition(".")[0] not in ("cmlib", "torch", "builtins")
+        and (inspect.isfunction(member) or not name.startswith("__"))
+    ]
 
 
 def train(
-    data: Dataset,
-    recipe: Recipe,
-    *,
-    device: str = "auto",
-    cache: bool = True,
-    on_epoch: EpochHook | None = None,
+    data: Dataset, recipe: Recipe, *, device: str = "auto", cache: bool = True
 ) -> ConceptModel:
-    """Build and train the recipe's model, or load it from the cache. It returns on the CPU.
-
-    `on_epoch` is as in `fit`. A cached fit has no epochs to show, so with it the model is trained.
-    """
-
-    def build() -> ConceptModel:
-        with one_core():
-            return fit(untrained(data, recipe), data, recipe, device=device, on_epoch=on_epoch)
-
-    if on_epoch or not cache:
-        return build()
-    return _cached_fit(data, recipe, device, _path(data.fingerprint, recipe, device))
+    """Build and train the recipe's model, or load it from the cache. It returns on the CPU."""
+    job = Job(data, recipe, device=device)
+    return job.result() if cache else job.run()
 
 
-def train_all(data: Dataset, recipes: Sequence[Recipe], device: str = "auto") -> list[ConceptModel]:
-    """`train` for each recipe. On a CPU, a helper process joins in for each further core."""
-    fingerprint = data.fingerprint
-    paths = {recipe: _path(fingerprint, recipe, device) for recipe in recipes}
-    missing = [recipe for recipe, path in paths.items() if not path.exists()]
-    work = len(data.train) * sum(recipe.epochs for recipe in missing[1:])
-    helpers, jobs = min(loky.cpu_count() - 1, MAX_HELPERS), []
-    if helpers and work > WORTH_HELP and choose_device(device).type == "cpu":
-        # The helpers start from the back of the list and this process from the front. Entries are
-        # locked, so nothing is trained twice, and a fit that fails there fails again here.
-        pool, tensors = loky.get_reusable_executor(helpers, timeout=60), replace(data, pictures={})
-        jobs = [pool.submit(_help, tensors, r, device, paths[r]) for r in reversed(missing[1:])]
-    try:
-        return [_cached_fit(data, recipe, device, paths[recipe]) for recipe in recipes]
-    except BaseException:
-        if jobs:
-            pool.shutdown(wait=False, kill_workers=True)
-        raise
-
-
-def _help(data: Dataset, recipe: Recipe, device: str, path: Path) -> None:
-    if not path.exists():
-        _cached_fit(data, recipe, device, path)
-
-
-def _path(fingerprint: str, recipe: Recipe, device: str) -> Path:
-    key = digest(recipe, fingerprint, choose_device(device).type, CODE)
-    return cache_dir() / "fits" / f"{recipe.model}-{key}.safetensors"
-
-
-def _cached_fit(data: Dataset, recipe: Recipe, device: str, path: Path) -> ConceptModel:
-    def load(file: Path) -> ConceptModel:
-        model = untrained(data, recipe)
-        model.load_state_dict(load_file(file))
-        return model
-
-    return cached(
-        path,
-        build=lambda: train(data, recipe, device=device, cache=False),
-        save=lambda model, file: save_file(model.state_dict(), file),
-        load=load,
-    )
+def train_all(jobs: Sequence[Job]) -> list[ConceptModel]:
+    """Every job's result. On a CPU, each core trains some of them."""
+    if any(choose_device(job.device).type != "cpu" for job in jobs):
+        return [job.result() for job in jobs]
+    work = [len(job.data.train) * job.recipe.epochs for job in jobs if not job.path.exists()]
+    return share([job.result for job in jobs], at_once=sum(work[1:]) > WORTH_HELP)

@@ -1,8 +1,11 @@
 """What happens to accuracy as an expert corrects more and more concepts."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cmlib.data.dataset import Dataset
@@ -10,7 +13,7 @@ from cmlib.errors import InputError, unknown
 from cmlib.evaluation import accuracy, encode_all, evaluating
 from cmlib.models import Bottleneck, ConceptModel
 
-POLICIES = ("random",)
+POLICIES = ("random", "uncertain", "oracle")
 
 
 def intervention_curve(
@@ -18,51 +21,88 @@ def intervention_curve(
     data: Dataset,
     policy: str = "random",
     *,
+    by: str = "group",
+    expert_error: float = 0.0,
     split: str = "test",
     repeats: int = 5,
     seed: int = 0,
+    encoded: Bottleneck | None = None,
 ) -> pd.DataFrame:
     """Accuracy with 0, 1, ... all groups corrected: columns `n_corrected` and `accuracy`.
 
-    Each sample gets its own random order of groups, drawn `repeats` times. The same `seed` gives
-    every model the same orders. The encoder runs once.
+    Each sample has its own order: `random`, most `uncertain` first, or that of an `oracle` who knows
+    the label and always takes the step that helps it most. With `by="concept"` a step is one
+    concept. Each answer is wrong with probability `expert_error`. Whatever is random is drawn
+    `repeats` times, alike for every model. The encoder runs once, or never if given `encoded`.
     """
-    b = encode_all(model, data.split(split).x)
-    return curve_from(model, b, data, policy, split=split, repeats=repeats, seed=seed)
-
-
-def curve_from(
-    model: ConceptModel,
-    b: Bottleneck,
-    data: Dataset,
-    policy: str = "random",
-    *,
-    split: str = "test",
-    repeats: int = 5,
-    seed: int = 0,
-) -> pd.DataFrame:
-    """`intervention_curve` for a split that is already encoded as `b`."""
     if policy not in POLICIES:
         raise unknown("policy", policy, POLICIES)
+    if not 0 <= expert_error <= 1:
+        raise InputError(f"expert_error must be a probability, not {expert_error}.")
     if repeats < 1:
         raise InputError(f"repeats must be at least 1, not {repeats}.")
-    device = b.probs.device
-    c, y = data.split(split).c.to(device), data.split(split).y.to(device)
-    n_groups, group_of = len(data.groups), data.membership.int().argmax(0)  # (k,)
-    generator = torch.Generator().manual_seed(seed)
+    samples, parts = data.split(split), list(data.parts(by).values())
+    b = encoded or encode_all(model, samples.x)
+    y, generator = samples.y.to(b.probs.device), torch.Generator().manual_seed(seed)
+    members = torch.stack(
+        [torch.isin(torch.arange(b.probs.shape[1]), torch.tensor(p)) for p in parts]
+    )
+    members = members.to(y.device)  # (parts, k)
 
-    def corrected(mask: Tensor) -> float:
-        return accuracy(model.predict(model.intervene(b, c, mask.to(device))), y)
+    def one_curve() -> list[float]:
+        answers = expert_answers(samples.c, parts, expert_error, generator).to(y.device)
 
-    # turns[repeat, sample, concept]: how many groups are corrected before this concept's
-    turns = torch.rand(repeats, len(y), n_groups, generator=generator).argsort(2)[..., group_of]
+        def predict(mask: Tensor) -> Tensor:
+            return model.predict(model.intervene(b, answers, mask))
+
+        if policy == "random":
+            order = torch.rand(len(y), len(parts), generator=generator).argsort(1).to(y.device)
+        elif policy == "uncertain":
+            entropy = torch.special.entr(b.logits.sigmoid()) + torch.special.entr(
+                (-b.logits).sigmoid()
+            )
+            order = (entropy @ members.T.to(entropy)).argsort(dim=1, descending=True, stable=True)
+        else:
+            order = _greedy_order(predict, members, y)
+        turn = order.argsort(1)[:, members.int().argmax(0)]  # (n, k): when each concept is reached
+        return [accuracy(predict(turn < n), y) for n in range(len(parts) + 1)]
+
     with evaluating(model):
-        points = [
-            # With none or all of the groups corrected, the order makes no difference.
-            np.mean([corrected(turn < n) for turn in turns[: repeats if 0 < n < n_groups else 1]])
-            for n in range(n_groups + 1)
+        curves = [one_curve() for _ in range(repeats if policy == "random" or expert_error else 1)]
+    return pd.DataFrame({"n_corrected": range(len(parts) + 1), "accuracy": np.mean(curves, 0)})
+
+
+def _greedy_order(predict: Callable[[Tensor], Tensor], members: Tensor, y: Tensor) -> Tensor:
+    """For each sample, the parts in the order that lowers the true label's loss most at each step."""
+    done, order = members.new_zeros(len(y), members.shape[1]), []
+    for _ in members:
+        losses = [
+            F.cross_entropy(predict(done | part), y, reduction="none").masked_fill(
+                (done & part).any(1), torch.inf
+            )
+            for part in members
         ]
-    return pd.DataFrame({"n_corrected": range(n_groups + 1), "accuracy": points})
+        order.append(torch.stack(losses).argmin(0))
+        done = done | members[order[-1]]
+    return torch.stack(order, 1)
+
+
+def expert_answers(
+    c: Tensor, parts: list[list[int]], error: float, generator: torch.Generator
+) -> Tensor:
+    """`c`, with each part of each sample wrong with probability `error`.
+
+    A wrong answer is a plausible one: another of the part's 0/1 patterns that occur in `c`.
+    """
+    answers = c.clone()
+    for part in parts if error else []:
+        true = c[:, part]
+        patterns, index = true.nan_to_num().round().unique(dim=0, return_inverse=True)
+        shift = torch.randint(1, max(len(patterns), 2), index.shape, generator=generator)
+        other = patterns[(index + shift) % len(patterns)] if len(patterns) > 1 else 1 - true
+        wrong = torch.rand(len(c), 1, generator=generator) < error
+        answers[:, part] = torch.where(wrong & ~true.isnan(), other, true)
+    return answers
 
 
 def curve_area(curve: pd.DataFrame) -> float:

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cmlib.errors import InputError
 from cmlib.models import Bottleneck, ConceptModel
 
 
@@ -34,3 +35,17 @@ def intervention_loss(model: ConceptModel, b: Bottleneck, c: Tensor, y: Tensor) 
     # L_int = E[ L_y( f(g(x | C := c)), y ) ]
     corrected = model.intervene(b, c, None)
     return F.cross_entropy(model.predict(corrected), y)
+
+
+def decorrelation_loss(b: Bottleneck, c: Tensor) -> Tensor:
+    """The mean squared correlation, over a batch, of each residual unit with each true concept.
+
+    It is not the paper's. It pushes the concepts out of the residual: see chapter 06.
+    """
+    if b.residual is None:
+        raise InputError(
+            "lambda_decorrelate needs a model with a shared residual, such as a hybrid."
+        )
+    centred = (b.residual - b.residual.mean(0), (c - c.nanmean(0)).nan_to_num())
+    residual, concepts = (v / (v.square().mean(0) + 1e-6).sqrt() for v in centred)
+    return (residual.T @ concepts / len(c)).square().mean()

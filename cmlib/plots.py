@@ -24,7 +24,14 @@ MODELS = {
     "cem_plain": ("CEM, plain", "#999933", "X"),
     "cem_randint": ("CEM + RandInt", "#44AA99", "^"),
     "cem_lint": ("CEM + L_int", "#117733", "o"),
+    "probcbm_plain": ("ProbCBM, plain", "#AA4499", "X"),
+    "probcbm_randint": ("ProbCBM + RandInt", "#332288", "v"),
+    "hybrid_localized": ("Hybrid + L_int, decorrelated", "#009E73", "D"),
     "dnn_lint": ("No concept loss + L_int", "#882255", "o"),
+    "dnn_control": ("No concept loss, no L_int", "#DDAA33", "P"),
+    "joint_loose": ("Joint CBM, λ_c = 1", "#88CCEE", ">"),
+    "hybrid_deep": ("Hybrid + L_int, deeper f", "#661100", "s"),
+    "hybrid_gated": ("Hybrid + L_int, gated", "#E69F00", "D"),
     "blackbox": ("Black box", "#888888", "x"),
     "blackbox_masked": ("Black box, masked", "#222222", "d"),
 }
@@ -36,6 +43,7 @@ METRICS = {
     "full_intervention_accuracy": "Accuracy, all corrected (%)",
     "intervention_auc": "Area under the curve (%)",
 }
+MORE_METRICS = {"gain": "Gain from correcting (points)", "l_int_bits": "Held-out L_int (bits)"}
 
 
 def use_style() -> None:
@@ -50,6 +58,7 @@ def use_style() -> None:
             "axes.spines.top": False,
             "axes.spines.right": False,
             "legend.frameon": False,
+            "figure.titlesize": 10.5,
             "text.parse_math": False,  # a $ in a class name is a dollar sign
         },
     )
@@ -113,6 +122,21 @@ def curves(table: pd.DataFrame, ceiling: float | None, title: str, ax: Axes | No
     return ax.figure
 
 
+def sweep(table: pd.DataFrame, x: str, xlabel: str, columns: Sequence[str], title: str) -> Figure:
+    """A panel for each column against a setting `x`. Settings that span decades get a log scale."""
+    figure, axes = panels(len(columns), width=2.9 + 1.8 / len(columns), height=3.1)
+    values = sorted(table[x].unique())
+    for ax, column in zip(axes, columns, strict=True):
+        lines(ax, table, x, column, scale=1 if column.endswith("_bits") else 100)
+        ax.set(xlabel=xlabel, ylabel=(METRICS | MORE_METRICS)[column])
+        if values[-1] >= 20:
+            ax.set_xscale("symlog", linthresh=1, linscale=0.5)
+            ax.set_xticks(values, [f"{value:g}" for value in values])
+    legend(axes[-1])
+    figure.suptitle(title)
+    return figure
+
+
 def bars(
     table: pd.DataFrame,
     columns: Mapping[str, str],
@@ -138,7 +162,7 @@ def bars(
         ax.grid(False, axis="y")
     axes[0, 0].set_yticks(range(len(names)), map(label, names))
     axes[0, 0].set_ylim(len(names) - 0.5, -0.5)
-    figure.suptitle(title, fontsize=10.5)
+    figure.suptitle(title)
     return figure, axes[0]
 
 
@@ -167,11 +191,40 @@ def heatmaps(
         ax.set_title(label(name))
         ax.grid(False)
     figure.colorbar(image, ax=axes[0], label=unit, fraction=0.03, pad=0.015)
-    figure.suptitle(title, fontsize=10.5)
+    figure.suptitle(title)
     return figure
 
 
 def short(name: str) -> str:
-    """A concept or class name, fit for an axis."""
+    """The name of a concept, a class or a model, fit for an axis."""
+    if name in MODELS:
+        return label(name)
     name = name.removeprefix("concept::").removeprefix("has_").replace("::", ": ").replace("_", " ")
     return name if len(name) <= 30 else name[:29] + "…"
+
+
+def sides(
+    ax: Axes, table: pd.DataFrame, by: str, tolerance: float, xlabel: str, colour: str = ""
+) -> None:
+    """A condition of Definition 5.1: each row's left side, against a band around its right side.
+
+    Rows that share a value of `by`, such as seeds, are drawn together, with their verdicts.
+    """
+    groups = table.groupby(by, sort=False)
+    for at, (name, rows) in enumerate(groups):
+        right, ink = rows["right"].mean(), colour or style(str(name))["color"]
+        ax.barh(
+            at, 2 * tolerance * right, 0.8, (1 - tolerance) * right, color="#dddddd", linewidth=0
+        )
+        ax.vlines(right, at - 0.4, at + 0.4, color="black", linewidth=1)
+        places = at + 0.18 * (np.arange(len(rows)) - (len(rows) - 1) / 2)
+        ax.hlines(places, rows["left_low"], rows["left_high"], color=ink)
+        ax.plot(rows["left"], places, "o", color=ink, markersize=3.5)
+        verdicts = ", ".join(rows["verdict"].unique()).replace("undetermined", "unclear")
+        ax.annotate(verdicts, (1, at), (3, 0), ax.get_yaxis_transform(), "offset points",
+                    va="center", fontsize=8)  # fmt: skip
+    ax.set_yticks(range(len(groups)), map(short, table[by].unique()))
+    ax.set(xlabel=xlabel, ylim=(len(groups) - 0.5, -0.5))
+    ax.use_sticky_edges = False
+    ax.axvline(0, color=GREY, linewidth=0.6)
+    ax.grid(False, axis="y")

@@ -1,4 +1,4 @@
-"""Everything that decides a fit, in one frozen record, and the recipes that the chapters use."""
+"""Everything that decides a fit, in one frozen record."""
 
 import math
 import numbers
@@ -22,8 +22,10 @@ MODEL_DEFAULTS: dict[str, dict[str, float]] = {
     "logit": {"predictor_lr": 3e-3},
     "hybrid": {},
     "cem": {"predictor_lr": 3e-3},
+    "probcbm": {"predictor_lr": 1e-2},
     "blackbox": {"lambda_concept": 0.0, "predictor_lr": 3e-3},
 }
+OPTIMIZERS = ("adamw", "sgd")
 TUNED: Any = None  # stands for the model's own default, and is replaced by it on creation
 
 
@@ -34,23 +36,28 @@ class Recipe:
     model: str = "hybrid"  # a key of MODEL_DEFAULTS
     lambda_concept: float = TUNED  # λ_c, the weight of the concept loss
     lambda_int: float = 0.0  # λ_int, the weight of L_int
+    lambda_decorrelate: float = 0.0  # the weight of a loss that keeps concepts out of the residual
     randint: float = 0.0  # the chance that training sets a concept to its true value
     hidden: int = 512  # the width of g's hidden layer
     residual: int = 128  # the width of the side channel (hybrid, blackbox)
-    embedding: int = 16  # the width of a concept embedding (cem)
+    embedding: int = 16  # the width of a concept embedding (cem, probcbm)
+    predictor_hidden: int = 0  # the width of a hidden layer in f, or 0 for a linear f (hybrid)
     hard: bool = False  # round the concepts to 0 or 1 before f (independent, sequential)
     dropout: float = 0.5  # on g's input: frozen features get no other augmentation
     residual_dropout: float = 0.5  # on the side channel, or on the embeddings
     epochs: int = 60  # one of them is kept, chosen on validation data
     batch_size: int = 256  # at most: a small set is cut into 8 batches
-    lr: float = TUNED  # AdamW's peak learning rate, on a one-cycle schedule
+    optimizer: str = "adamw"  # or "sgd", with momentum, which needs learning rates of its own
+    lr: float = TUNED  # the peak learning rate, on a one-cycle schedule
     predictor_lr: float = TUNED  # f's own: inputs in [0, 1] need large weights
-    weight_decay: float = 0.01  # AdamW's
+    weight_decay: float = 0.01  # as torch's optimizer of that name applies it
     seed: int = 0  # for the initial weights, the batches, dropout and RandInt
 
     def __post_init__(self) -> None:
         if self.model not in MODEL_DEFAULTS:
             raise unknown("model", self.model, MODEL_DEFAULTS)
+        if self.optimizer not in OPTIMIZERS:
+            raise unknown("optimizer", self.optimizer, OPTIMIZERS)
         defaults = SHARED_DEFAULTS | MODEL_DEFAULTS[self.model]
         for field in fields(self):
             value = getattr(self, field.name)
@@ -59,12 +66,14 @@ class Recipe:
                 object.__setattr__(self, field.name, _number(field.name, value, field.type))
         if self.hard and self.model not in ("independent", "sequential"):
             raise InputError(f"Rounding stops gradients, so a {self.model} model cannot be hard.")
+        if self.predictor_hidden and self.model != "hybrid":
+            raise InputError(f"predictor_hidden is for a hybrid, not a {self.model} model.")
 
 
 def _number(name: str, value: Any, kind: Any) -> float:
     """`value` as a plain int or float, so that 5 and 5.0 make one recipe, if it is in range."""
     if kind is int:
-        low = 0 if name == "seed" else 1
+        low = 0 if name in ("seed", "predictor_hidden") else 1
         wanted, valid = f"a whole number from {low}", isinstance(value, numbers.Integral)
         valid = valid and value >= low
     else:
@@ -83,29 +92,15 @@ def build_model(data: Dataset, recipe: Recipe) -> models.ConceptModel:
     match recipe.model:
         case "logit":
             return models.LogitCBM(*shape)
+        case "hybrid" if recipe.predictor_hidden:
+            side = recipe.residual, recipe.residual_dropout
+            return models.DeepHybridCBM(*shape, *side, recipe.predictor_hidden)
         case "hybrid":
             return models.HybridCBM(*shape, recipe.residual, recipe.residual_dropout)
         case "blackbox":
             return models.BlackBox(*shape, recipe.residual, recipe.residual_dropout)
         case "cem":
             return models.CEM(*shape, recipe.embedding, recipe.residual_dropout)
+        case "probcbm":
+            return models.ProbCBM(*shape, recipe.embedding)
     return models.CBM(*shape, recipe.hard)
-
-
-# "Plain" is joint training as it is usually written down: λ_c = 1, and nothing done to keep f
-# from leaning on the side channel.
-PRESETS = {
-    "independent": Recipe(model="independent"),
-    "independent_hard": Recipe(model="independent", hard=True),
-    "sequential": Recipe(model="sequential"),
-    "joint": Recipe(model="joint"),
-    "logit": Recipe(model="logit"),
-    "hybrid_plain": Recipe(model="hybrid", lambda_concept=1, residual_dropout=0, predictor_lr=3e-3),
-    "hybrid_tuned": Recipe(model="hybrid"),
-    "hybrid_lint": Recipe(model="hybrid", lambda_int=5),
-    "cem_plain": Recipe(model="cem", lambda_concept=1),
-    "cem_randint": Recipe(model="cem", lambda_concept=1, randint=0.25),
-    "cem_lint": Recipe(model="cem", lambda_concept=1, lambda_int=5),
-    "dnn_lint": Recipe(model="hybrid", lambda_concept=0, lambda_int=5),
-    "blackbox": Recipe(model="blackbox"),
-}

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from cmlib.claims import CLAIMS, ledger
 from cmlib.errors import InputError
 from cmlib.storage import PACKAGE, cache_dir, checkout, digest, locked, writing
 
@@ -53,6 +54,20 @@ def write_provenance(folder: Path, chapter: str, record: dict[str, Any]) -> None
         provenance["chapters"] = dict(sorted({**provenance["chapters"], chapter: record}.items()))
         with writing(folder / "provenance.json") as scratch:
             scratch.write_text(json.dumps(provenance, indent=1) + "\n", "utf-8")
+
+
+def write_claims(folder: Path, chapter: str) -> None:
+    """Rewrite claims.csv from the tables made with the same data and profile as this chapter's."""
+    chapters = read_provenance(folder)["chapters"]
+    paths = [
+        folder / f"{name}.csv"
+        for record in chapters.values()
+        if all(record[key] == chapters[chapter][key] for key in ("fingerprint", "profile"))
+        for name in record["figures"]
+    ]
+    needed = {name for claim in CLAIMS.values() for name in claim.tables}
+    tables = {p.stem: pd.read_csv(p) for p in paths if p.stem in needed and p.exists()}
+    write_table(ledger(tables), folder / "claims.csv")
 
 
 def stored_table(folder: str, name: str) -> pd.DataFrame | None:

@@ -1,5 +1,6 @@
 """Where the cache lives, how its entries are named, and writes that are whole or absent."""
 
+import ast
 import hashlib
 import os
 import re
@@ -48,9 +49,16 @@ def digest(*parts: Any) -> str:
 
 
 def code_version(*patterns: str) -> str:
-    """A hash of the library's source files that match, so that an edit retires what they made."""
+    """A hash of the library's source files that match, so that an edit retires what they made.
+
+    Comments, docstrings and layout do not count.
+    """
     files = [file for pattern in patterns for file in sorted(PACKAGE.glob(pattern))]
-    return digest(version("torch"), *(file.read_bytes() for file in files))
+    trees = [ast.parse(file.read_bytes()) for file in files]
+    for node in (node for tree in trees for node in ast.walk(tree)):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            node.value.value = None
+    return digest(version("torch"), *map(ast.dump, trees))
 
 
 def safe_name(name: str) -> str:

@@ -15,14 +15,16 @@ from IPython.display import Markdown, display
 from matplotlib.figure import Figure
 
 from cmlib import __version__, plots
+from cmlib.claims import ledger
 from cmlib.data.dataset import Dataset
 from cmlib.devices import choose_device
 from cmlib.errors import InputError
 from cmlib.experiments import Fits
-from cmlib.fits import train_all
+from cmlib.fits import Job, train_all
+from cmlib.models import ConceptModel
 from cmlib.profiles import get_profile
 from cmlib.recipes import Recipe
-from cmlib.results import write_figure, write_provenance, write_table
+from cmlib.results import write_claims, write_figure, write_provenance, write_table
 
 SMOKE_WARNING = "Smoke profile: these numbers mean nothing."
 
@@ -34,7 +36,7 @@ def say(text: str) -> None:
 
 def literal(name: str) -> str:
     """A name from the data, escaped so that `say` shows it as it is."""
-    return re.sub(r"[^\w\s,.:()-]|_", lambda match: f"<span>&#{ord(match[0])};</span>", name)
+    return re.sub(r"[^\w\s,.:;()%=+'-]|(?<![^\W_])_|_(?![^\W_])", lambda match: f"<span>&#{ord(match[0])};</span>", name)
 
 
 class Study:
@@ -50,7 +52,7 @@ class Study:
         self.out = Path(out) if out else None
         self.seeds = list(range(n_seeds))[: self.profile.max_seeds]
         self._started = time.monotonic()
-        self._saved: dict[str, None] = {}
+        self._tables: dict[str, pd.DataFrame] = {}
         plots.use_style()
 
     @property
@@ -69,27 +71,50 @@ class Study:
             f"{len(data.test):,} samples for training / validation / test.{warning}"
         )
 
-    def train(self, recipes: Mapping[str, Recipe], data: Dataset | None = None) -> Fits:
-        """Every recipe with every seed, at this profile's size. Finished fits are not repeated."""
-        jobs = {
-            (name, seed): self.profile.scale(replace(recipe, seed=seed))
-            for name, recipe in recipes.items()
-            for seed in self.seeds
-        }
-        models = train_all(data or self.data, list(jobs.values()), self.device)
-        return dict(zip(jobs, models, strict=True))
+    def train(self, plans: Mapping[str, Recipe | Job], data: Dataset | None = None) -> Fits:
+        """Every recipe with every seed, at this profile's size. Finished fits are not repeated.
+
+        A `Job` in place of a recipe brings its own data, or its own kind of module.
+        """
+        jobs = self._jobs(plans, data)
+        return dict(zip(jobs, train_all(list(jobs.values())), strict=True))
+
+    def watch(self, plans: Mapping[str, Job]) -> dict[tuple[str, int, int], ConceptModel]:
+        """The models as they were after each of their jobs' `snapshots`, by name, seed and epoch."""
+        jobs = self._jobs(plans)
+        train_all(list(jobs.values()))
+        return {(*key, e): model for key, job in jobs.items() for e, model in job.history().items()}
+
+    def _jobs(
+        self, plans: Mapping[str, Recipe | Job], data: Dataset | None = None
+    ) -> dict[tuple[str, int], Job]:
+        jobs = {}
+        for name, plan in plans.items():
+            job = plan if isinstance(plan, Job) else Job(data or self.data, plan)
+            for seed in self.seeds:
+                recipe = self.profile.scale(replace(job.recipe, seed=seed))
+                epochs = tuple(epoch for epoch in job.snapshots if epoch <= recipe.epochs)
+                jobs[name, seed] = replace(job, recipe=recipe, snapshots=epochs, device=self.device)
+        return jobs
 
     def show(self, name: str, figure: Figure, table: pd.DataFrame, source: str = "") -> None:
         """Display a figure, captioned with its source, and save it with the table behind it."""
         caption = f"Data: {source or self.source}."
         plots.caption(figure, f"{caption} {SMOKE_WARNING}" if self.profile.tiny else caption)
+        self._tables[name] = table
         if self.out:
             write_figure(figure, self.out / f"{name}.png")
             write_table(table, self.out / f"{name}.csv")
-            self._saved[name] = None
             write_provenance(self.out, self.chapter, self._provenance())
+            write_claims(self.out, self.chapter)
         display(figure)
         plt.close(figure)
+
+    def verdicts(self) -> None:
+        """Display the verdicts on the paper's claims that this chapter's tables allow."""
+        for row in ledger(self._tables).itertuples():
+            paper, ours, rule = map(literal, (row.paper, row.ours, row.rule))
+            say(f"**{row.claim}: {row.verdict}.** *{paper}.*  \nOurs: {ours}.  \nRule: {rule}.")
 
     def _provenance(self) -> dict[str, object]:
         packages = {name: version(name) for name in ("torch", "numpy", "scikit-learn")}
@@ -103,5 +128,5 @@ class Study:
             "device": self.device,
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "seconds": round(time.monotonic() - self._started),
-            "figures": list(self._saved),
+            "figures": list(self._tables),
         }

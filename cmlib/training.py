@@ -14,7 +14,7 @@ from cmlib.data.dataset import Dataset, Split
 from cmlib.devices import choose_device
 from cmlib.errors import InputError
 from cmlib.evaluation import accuracy, concept_auc, device_of, encode_all, evaluating
-from cmlib.losses import concept_loss, intervention_loss, task_loss
+from cmlib.losses import concept_loss, decorrelation_loss, intervention_loss, task_loss
 from cmlib.models import ConceptModel
 from cmlib.recipes import Recipe
 
@@ -36,21 +36,25 @@ def stages(recipe: Recipe) -> list[Stage]:
     """The three classic ways to train a CBM are three settings of one objective."""
     if recipe.model == "independent":  # f only ever sees true concepts: L_int, and no L_y
         return [Stage(0, recipe.lambda_concept, 1 + recipe.lambda_int)]
-    if recipe.model == "sequential":  # first g, then f on what g predicts
+    if recipe.model in ("sequential", "probcbm"):  # first g, then f on what g predicts
         return [Stage(0, recipe.lambda_concept, 0), Stage(1, 0, recipe.lambda_int, True)]
     return [Stage(1, recipe.lambda_concept, recipe.lambda_int)]
 
 
-def objective(model: ConceptModel, batch: Split, stage: Stage, randint: float) -> Tensor:
+def objective(model: ConceptModel, batch: Split, stage: Stage, recipe: Recipe) -> Tensor:
     with torch.set_grad_enabled(not stage.frozen_encoder):
         b = model.encode(batch.x)  # the only pass of g: every term shares it
     loss = b.logits.new_zeros(())
     if stage.task:
-        loss = loss + stage.task * task_loss(model, b, batch.c, batch.y, randint)
+        loss = loss + stage.task * task_loss(model, b, batch.c, batch.y, recipe.randint)
     if stage.concept:
         loss = loss + stage.concept * concept_loss(b, batch.c)
     if stage.intervention:
         loss = loss + stage.intervention * intervention_loss(model, b, batch.c, batch.y)
+    if recipe.lambda_decorrelate:
+        loss = loss + recipe.lambda_decorrelate * decorrelation_loss(b, batch.c)
+    if extra_loss := getattr(model, "extra_loss", None):
+        loss = loss + extra_loss(b, batch.c)
     return loss
 
 
@@ -96,7 +100,7 @@ def _run(
         model.train()
         for rows in torch.randperm(len(train)).to(train.y.device).tensor_split(n_batches):
             optimizer.zero_grad()
-            objective(model, train[rows], stage, recipe.randint).backward()
+            objective(model, train[rows], stage, recipe).backward()
             optimizer.step()
             schedule.step()
 
@@ -143,12 +147,14 @@ def _merit(scores: Scores, stage: Stage) -> float:
 
 
 def _optimizer(model: ConceptModel, recipe: Recipe) -> torch.optim.Optimizer:
-    """AdamW, with a learning rate of its own for the submodule called `predictor`."""
+    """The submodule called `predictor` gets a learning rate of its own."""
     named = list(model.named_parameters())
     groups = [
         {"params": [p for name, p in named if name.startswith("predictor.") == is_f], "lr": lr}
         for is_f, lr in ((False, recipe.lr), (True, recipe.predictor_lr))
     ]
+    if recipe.optimizer == "sgd":
+        return torch.optim.SGD(groups, momentum=0.9, weight_decay=recipe.weight_decay)
     return torch.optim.AdamW(groups, weight_decay=recipe.weight_decay, fused=True)
 
 

@@ -16,6 +16,7 @@ def cache(tmp_path, monkeypatch):
     """Each test has an empty cache, and none can reach the real CUB address."""
     monkeypatch.setenv("CMLIB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("CMLIB_CUB_URL", "no-such-scheme://cub")
+    monkeypatch.setattr("cmlib.parallel.SLOW", float("inf"))  # no helpers on a busy machine
     return tmp_path / "cache"
 
 

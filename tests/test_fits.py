@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import cmlib
-from cmlib import InputError, Recipe, fits
+from cmlib import InputError, Recipe, fits, parallel
 
 QUICK = Recipe(hidden=16, epochs=2)
 
@@ -37,23 +37,25 @@ def test_a_sweep_trains_only_what_an_earlier_run_left_undone(small, trained):
     recipes = [replace(QUICK, seed=seed) for seed in range(3)]
     for recipe in recipes[:2]:
         cmlib.train(small, recipe)
-    fits.train_all(small, recipes)
+    fits.train_all([fits.Job(small, recipe) for recipe in recipes])
     assert trained == recipes
 
 
 def test_a_fit_is_the_same_alone_or_beside_others(small, cache, monkeypatch):
     monkeypatch.setattr(fits, "WORTH_HELP", 0)
-    monkeypatch.setattr(fits.loky, "cpu_count", lambda: 2)
+    monkeypatch.setattr(parallel.loky, "cpu_count", lambda: 2)
     recipes = [replace(QUICK, hidden=512, seed=seed) for seed in range(3)]
     fit = fits.fit
 
     def after_the_helper(*arguments, **options):  # so that the other two are surely the helper's
-        fits.loky.get_reusable_executor(1, timeout=60).submit(int).result()
+        parallel.helper_pool().submit(int).result()
         assert len(list(cache.glob("fits/*.safetensors"))) >= 2
         return fit(*arguments, **options)
 
     monkeypatch.setattr(fits, "fit", after_the_helper)
-    for recipe, model in zip(recipes, fits.train_all(small, recipes, "cpu"), strict=True):
+    for recipe, model in zip(
+        recipes, fits.train_all([fits.Job(small, r, device="cpu") for r in recipes]), strict=True
+    ):
         alone = cmlib.train(small, recipe, device="cpu", cache=False)
         assert torch.equal(model(small.test.x), alone(small.test.x))
 
@@ -70,3 +72,25 @@ def test_a_cache_that_cannot_be_written_is_explained(small, cache):
     cache.write_text("a file where the folder should be")
     with pytest.raises(InputError, match="Set CMLIB_CACHE"):
         cmlib.train(small, QUICK)
+
+
+def test_snapshots_are_the_weights_along_the_way(small):
+    job = fits.Job(small, QUICK, snapshots=(0, 1, 2), device="cpu")
+    start, middle, end = (model(small.test.x) for model in job.history().values())
+    assert torch.equal(start, job.untrained()(small.test.x))
+    assert torch.equal(end, cmlib.train(small, QUICK, device="cpu")(small.test.x))
+    assert not torch.equal(middle, start) and not torch.equal(middle, end)
+
+
+def test_editing_a_module_of_your_own_retires_its_fits(small):
+    class Mine(cmlib.ConceptModel):
+        def predict(self, b):
+            return b.probs
+
+    first = Mine
+
+    class Mine(cmlib.ConceptModel):
+        def predict(self, b):
+            return b.logits
+
+    assert len({fits.Job(small, QUICK, module).path for module in (None, first, first, Mine)}) == 3

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 import cmlib
 from cmlib import Bottleneck, InputError
 from cmlib.experiments import evaluate
-from cmlib.interventions import curve_area
+from cmlib.interventions import curve_area, expert_answers
+from cmlib.measures.handbuilt import HandBuilt
 
 
 class Needs(cmlib.ConceptModel):
@@ -59,3 +60,41 @@ def test_the_area_is_normalised():
 def test_an_unknown_policy_lists_the_valid_ones(data):
     with pytest.raises(InputError, match="'best'.*random"):
         cmlib.intervention_curve(Needs([0]), data, policy="best")
+
+
+def test_by_concept_each_concept_is_a_step(data):
+    curve = cmlib.intervention_curve(Needs([0, 2]), data, by="concept", repeats=20)
+    assert curve["accuracy"].tolist() == pytest.approx([0, 0, 0.1, 0.3, 0.6, 1], abs=0.02)
+
+
+def test_the_oracle_goes_straight_to_the_group_that_helps(data):
+    assert cmlib.intervention_curve(Needs([3]), data, "oracle")["accuracy"].tolist() == [
+        0,
+        1,
+        1,
+        1,
+        1,
+    ]
+
+
+def test_the_most_uncertain_group_is_corrected_first(data):
+    b = Needs([3]).encode(data.test.x)
+    b = replace(b, logits=b.logits + torch.tensor([9, -0.1, -9, 2, 5]))  # so: b, c, d, a
+    curve = cmlib.intervention_curve(Needs([3]), data, "uncertain", encoded=b)
+    assert curve["accuracy"].tolist() == [0, 0, 1, 1, 1]
+
+
+def test_a_fallible_expert_gives_other_plausible_answers_at_the_stated_rate():
+    c = torch.cat([F.one_hot(torch.arange(6000) % 3), torch.arange(6000)[:, None] % 2], 1).float()
+    c[:100, 3] = torch.nan
+    answers = expert_answers(c, [[0, 1, 2], [3]], 0.2, torch.Generator().manual_seed(0))
+    assert (answers[:, :3].sum(1) == 1).all() and answers[:100, 3].isnan().all()
+    wrong = (answers != c)[100:]
+    rates = [wrong[:, :3].any(1).float().mean().item(), wrong[:, 3].float().mean().item()]
+    assert rates == pytest.approx([0.2, 0.2], abs=0.02)
+
+
+def test_an_expert_who_is_always_wrong_misleads_a_model_that_listens(small):
+    model = HandBuilt(small.world, carried=[5, 6])
+    assert cmlib.intervention_curve(model, small)["accuracy"].iloc[-1] > 0.8
+    assert cmlib.intervention_curve(model, small, expert_error=1)["accuracy"].iloc[-1] == 0

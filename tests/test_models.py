@@ -5,7 +5,8 @@ import torch
 
 import cmlib
 from cmlib import InputError, Recipe
-from cmlib.models import Dropout, MaskedModel
+from cmlib.models import MaskedModel
+from cmlib.models.base import Dropout
 from cmlib.recipes import MODEL_DEFAULTS
 
 
@@ -97,3 +98,20 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
     dropped = Dropout(0.3)(torch.ones(100_000))
     assert (dropped == 0).float().mean() == pytest.approx(0.3, abs=0.01)
     assert dropped.mean() == pytest.approx(1, abs=0.01)
+
+
+def test_a_probcbm_reads_distances_and_swaps_in_anchors(small):
+    model = quick(small, "probcbm")
+    b, c = model.encode(small.test.x), small.test.c
+    absent, present = torch.nn.functional.normalize(model.anchors, dim=2)
+    mean, log_variance = b.embeddings.unbind(2)
+    assert torch.equal(b.probs > 0.5, (mean - present).norm(dim=2) < (mean - absent).norm(dim=2))
+    anchors = torch.where(c[..., None] == 1, present, absent)
+    torch.testing.assert_close(
+        model.predict(model.intervene(b, c)), model.predictor(anchors.flatten(1))
+    )
+
+    normal = torch.distributions.Normal
+    kl = torch.distributions.kl_divergence(normal(mean, (log_variance / 2).exp()), normal(0, 1))
+    torch.testing.assert_close(model.extra_loss(b, c), model.KL_WEIGHT * kl.sum((1, 2)).mean())
+    assert not torch.equal(model.train().predict(b), model.predict(b))  # it samples in training

@@ -12,8 +12,8 @@ from cmlib.data.aviary import aviary
 from cmlib.data.dataset import Split
 from cmlib.devices import choose_device
 from cmlib.experiments import ceiling, evaluate
-from cmlib.fits import untrained
-from cmlib.losses import concept_loss, task_loss
+from cmlib.fits import Job
+from cmlib.losses import concept_loss, decorrelation_loss, task_loss
 from cmlib.training import Stage, objective, validate
 
 QUICK = Recipe(hidden=32, epochs=3)
@@ -24,7 +24,7 @@ def same(a, b):
 
 
 def test_the_objective_is_the_papers_and_runs_the_encoder_once(small):
-    model, batch, passes = untrained(small, QUICK), small.val, []
+    model, batch, passes = Job(small, QUICK).untrained(), small.val, []
     b = model.encode(batch.x)
     residual = model.side_predictor(b.residual)
     expected = (
@@ -33,12 +33,12 @@ def test_the_objective_is_the_papers_and_runs_the_encoder_once(small):
         + 5 * F.cross_entropy(model.predictor(batch.c) + residual, batch.y)
     )
     model.encoder.register_forward_hook(lambda *_: passes.append(1))
-    torch.testing.assert_close(objective(model, batch, Stage(1, 2, 5), randint=0), expected)
+    torch.testing.assert_close(objective(model, batch, Stage(1, 2, 5), QUICK), expected)
     assert len(passes) == 1
 
 
 def test_randint_corrects_its_share_of_concepts(small, monkeypatch):
-    model, seen = untrained(small, QUICK), []
+    model, seen = Job(small, QUICK).untrained(), []
     predict = model.predict
     monkeypatch.setattr(model, "predict", lambda b: seen.append(b) or predict(b))
     torch.manual_seed(0)
@@ -66,7 +66,7 @@ def test_a_seed_decides_the_fit_and_leaves_the_callers_random_state(small):
     recipe, state = replace(QUICK, randint=0.25), torch.get_rng_state()
     first = cmlib.train(small, recipe, device="cpu", cache=False)
     assert torch.equal(state, torch.get_rng_state()) and not first.training
-    assert same(first, cmlib.train(small, recipe, device="cpu", on_epoch=lambda *_: torch.rand(9)))
+    assert same(first, Job(small, recipe, device="cpu").run(lambda *_: torch.rand(9)))
     assert not same(first, cmlib.train(small, replace(recipe, seed=1), device="cpu"))
 
 
@@ -79,9 +79,7 @@ def test_the_test_split_plays_no_part_in_training(small):
 def test_the_last_epoch_as_good_as_the_best_is_kept(small, monkeypatch, accuracies, kept):
     scores, epochs = iter(accuracies), []
     monkeypatch.setattr(training, "_merit", lambda *_: next(scores))
-    model = cmlib.train(
-        small, QUICK, device="cpu", on_epoch=lambda m, _: epochs.append(copy.deepcopy(m))
-    )
+    model = Job(small, QUICK, device="cpu").run(lambda m, _: epochs.append(copy.deepcopy(m)))
     assert [same(model, epoch) for epoch in epochs] == [index == kept for index in range(3)]
 
 
@@ -145,3 +143,13 @@ def test_the_main_result_on_real_photos(real_data):
     assert leaky.accuracy >= max(0.53, cautious.accuracy + 0.18)
     assert leaky.concept_auc >= cautious.concept_auc - 0.01
     assert leaky.full_intervention_accuracy >= 0.93
+
+
+def test_the_decorrelation_loss_is_the_mean_squared_correlation(small):
+    c, residual = small.train.c, 7 * small.train.x[:, :3] + small.train.c[:, :3]
+    expected = torch.cat([residual, c], 1).T.corrcoef()[:3, 3:].square().mean()
+    torch.testing.assert_close(
+        decorrelation_loss(Bottleneck.from_logits(c, None, residual), c), expected
+    )
+    with pytest.raises(InputError, match="needs a model with a shared residual"):
+        cmlib.train(small, Recipe(model="joint", lambda_decorrelate=1))

@@ -1,15 +1,16 @@
 """Data sets: built in, the official CUB, or a folder of your own."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
-from cmlib.data.aviary import aviary
+from cmlib.data import aviary, digits
 from cmlib.data.cub import find_root, load_cub
 from cmlib.data.dataset import Dataset
 from cmlib.data.folder import load_folder
 from cmlib.errors import InputError
 
-BUILT_IN = {"aviary": aviary}
+BUILT_IN: dict[str, Callable[..., Dataset]] = {"aviary": aviary.aviary, "digits": digits.digits}
 
 
 def load_dataset(

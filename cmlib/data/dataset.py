@@ -81,6 +81,12 @@ class Dataset:
             groups.setdefault(group_of(name), []).append(index)
         return groups
 
+    def parts(self, by: str) -> dict[str, list[int]]:
+        """`groups`, or with `by="concept"`, every concept on its own."""
+        if by not in ("group", "concept"):
+            raise unknown("unit", by, ("group", "concept"))
+        return self.groups if by == "group" else {n: [i] for i, n in enumerate(self.concept_names)}
+
     @property
     def membership(self) -> Tensor:
         """The groups as a boolean matrix (groups, k): a row is an intervention mask."""

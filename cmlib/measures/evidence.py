@@ -1,0 +1,141 @@
+"""What every estimator starts from: a model's encoding of the samples it was not trained on."""
+
+import json
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from cmlib.data.dataset import Dataset, Split
+from cmlib.errors import InputError
+from cmlib.evaluation import encode_all, evaluating
+from cmlib.fits import one_core
+from cmlib.measures import probes
+from cmlib.models import Bottleneck, ConceptModel
+from cmlib.storage import cache_dir, cached, code_version, digest
+
+CODE = code_version("measures/*.py")
+MIN_SAMPLES, MIN_PER_CLASS = 100, 4  # the second is an average
+
+
+def cached_table(name: str, key: object, build: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+    """A measurement, cached like a fit: by what went in, and by the code."""
+
+    def save(table: pd.DataFrame, path: Path) -> None:
+        path.write_text(json.dumps(table.to_dict("list")))
+
+    path = cache_dir() / "measures" / f"{name}-{digest(key, CODE)}.json"
+    with one_core():
+        return cached(path, build, save, lambda file: pd.DataFrame(json.loads(file.read_text())))
+
+
+def held_out(data: Dataset) -> Split:
+    """The validation and test samples that can be measured on.
+
+    On training samples a model's representation has memorised the labels, so they would mislead.
+    """
+    val, test = data.val, data.test
+    samples = Split(*(torch.cat(p) for p in ((val.x, test.x), (val.c, test.c), (val.y, test.y))))
+    if (unlabelled := samples.c.isnan().any(1)).any():
+        warnings.warn(
+            f"Leaving out {int(unlabelled.sum())} of {len(samples)} held-out samples that have a "
+            "missing concept label (NaN).",
+            stacklevel=2,
+        )
+        samples = samples[~unlabelled]
+    counts = samples.y.bincount()
+    needed = max(MIN_SAMPLES, MIN_PER_CLASS * int((counts > 0).sum()))
+    if len(samples) < needed:
+        raise InputError(
+            f"Too few samples to estimate information: {data.name} has {len(samples)} fully "
+            f"labelled validation and test samples, and needs at least {needed}."
+        )
+    if (alone := counts[samples.y] == 1).any():
+        names = ", ".join(repr(data.class_names[y]) for y in samples.y[alone].tolist())
+        problem = f"A class with one held-out sample is missing from its own probe's folds: {names}"
+        if alone.float().mean() > 0.02:
+            raise InputError(f"{problem}. Give these classes more samples, or remove them.")
+        warnings.warn(f"{problem}. The estimates leave these classes out.", stacklevel=2)
+    return samples[~alone]
+
+
+class Evidence:
+    """A model's view of the held-out samples, and probes for the label on any part of it."""
+
+    def __init__(self, model: ConceptModel, data: Dataset) -> None:
+        self.data, samples = data, held_out(data)
+        self.x, self.c, self.y = samples.x, samples.c, samples.y
+        self.n_classes, self.folds = len(data.class_names), probes.stratified_folds(self.y)
+        self.b, self.corrected = self.run(model)
+        self.embeddings_are_slots = getattr(model, "intervention_replaces_embeddings", False)
+        encoded = self.corrected, self.embeddings_are_slots, *vars(self.b).values()
+        self.key = digest(data.fingerprint, *encoded)
+        frequency = self.y.bincount(minlength=self.n_classes) / len(self.y)
+        self.prior = frequency.log().clamp(min=probes.RULED_OUT).expand(len(self.y), -1)
+
+    def run(self, model: ConceptModel) -> tuple[Bottleneck, Tensor]:
+        """A model's bottleneck, and its logits with every concept corrected, on the CPU."""
+        with one_core(), evaluating(model):
+            b = encode_all(model, self.x)
+            logits = model.predict(model.intervene(b, self.c.to(b.probs.device), None))
+        parts = {name: value.cpu() for name, value in vars(b).items() if value is not None}
+        for name, value in (parts | {"prediction": logits}).items():
+            if (value.isnan() if name in ("logits", "prediction") else ~value.isfinite()).any():
+                raise InputError(f"Cannot measure this model: NaN or infinity in its {name}.")
+        return Bottleneck(**parts), logits.float().cpu()
+
+    def slots(self, concepts: Sequence[int]) -> Tensor:
+        """These concepts' values, and their logits, in which a probe sees differences near 0 or 1."""
+        values = self.b.probs[:, list(concepts)].float()
+        swapped = [self.embedding(i) for i in concepts if self.embeddings_are_slots]
+        return torch.cat([values, values.logit(1e-7), *swapped], 1)
+
+    def embedding(self, concept: int) -> Tensor:
+        if self.b.embeddings is None:
+            return self.c[:, :0]
+        return self.b.embeddings[:, concept].reshape(len(self.y), -1).float()
+
+    def residual(self) -> Tensor:
+        """R: all that an intervention leaves alone, whether shared or kept for each concept."""
+        embeddings = None if self.embeddings_are_slots else self.b.embeddings
+        parts = [p.flatten(1).float() for p in (embeddings, self.b.residual) if p is not None]
+        return probes.narrowed(torch.cat([self.c[:, :0], *parts], 1))
+
+    def scores(self, z: Tensor) -> list[Tensor]:
+        return probes.class_scores(z, self.y, self.folds, self.n_classes)
+
+    def blend(self, prior: Tensor, scores: Sequence[Tensor]) -> Tensor:
+        return probes.blend(prior, scores, self.y, self.folds)
+
+    def bits(self, log_p: Tensor) -> Tensor:
+        """log2 of the probability that each sample's true label got."""
+        return log_p.gather(1, self.y[:, None])[:, 0] / math.log(2)
+
+    def bits_given(self, z: Tensor) -> Tensor:
+        return self.bits(self.blend(self.prior, self.scores(z)))
+
+    def given_concepts(self, concepts: Sequence[int]) -> Tensor:
+        """log p(y | these true concepts), (n, classes). Exact if they are fixed per class."""
+        columns, table = list(concepts), self.data.concept_table
+        if not columns:
+            return self.prior
+        if table is not None:
+            row = table[:, columns].unique(dim=0, return_inverse=True)[1]
+            return self.prior.masked_fill(row[self.y, None] != row, probes.RULED_OUT).log_softmax(1)
+        # Otherwise count the labels seen with each concept vector, and let probes fill the gaps.
+        # True concepts cannot have been memorised, so the training samples may help.
+        train = self.data.train[~self.data.train.c.isnan().any(1)]
+        c, y = torch.cat([self.c, train.c])[:, columns], torch.cat([self.y, train.y])
+        folds = torch.cat([self.folds, torch.full_like(train.y, -1)])
+        row, counted = c.unique(dim=0, return_inverse=True)[1], torch.zeros_like(self.prior)
+        for fold in range(probes.FOLDS):
+            seen, held = folds != fold, self.folds == fold
+            counts = torch.zeros(int(row.max()) + 1, self.n_classes)
+            counts.index_put_((row[seen], y[seen]), torch.ones(()), accumulate=True)
+            counted[held] = (counts[row[folds == fold]] + self.prior[held].exp()).log()
+        counted = (counted - self.prior).nan_to_num(neginf=0) * (self.prior > probes.RULED_OUT)
+        return self.blend(self.prior, [counted, *probes.class_scores(c, y, folds, self.n_classes)])

@@ -1,0 +1,107 @@
+"""What concept models share. Each is a plain module with three methods: the paper's g, C := c and f.
+
+    b = model.encode(x)               # g
+    b = model.intervene(b, c, mask)   # C := c
+    logits = model.predict(b)         # f
+
+Shapes: n samples, d features, k concepts, r residual units, m embedding units.
+"""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from cmlib.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Bottleneck:
+    """Everything that passes from g to f."""
+
+    probs: Tensor  # (n, k) the concept values that f will see
+    logits: Tensor  # (n, k) the encoder's scores, which no intervention changes
+    intervened: Tensor  # (n, k) which values an expert has set
+    embeddings: Tensor | None = None  # (n, k, ...) what each concept carries besides its value
+    residual: Tensor | None = None  # (n, r) the shared side channel
+
+    @classmethod
+    def from_logits(
+        cls, logits: Tensor, embeddings: Tensor | None = None, residual: Tensor | None = None
+    ) -> "Bottleneck":
+        untouched = torch.zeros_like(logits, dtype=torch.bool)
+        return cls(logits.sigmoid(), logits, untouched, embeddings, residual)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Bottleneck":
+        return Bottleneck(**{k: v[rows] for k, v in vars(self).items() if v is not None})
+
+
+class ConceptModel(nn.Module):
+    """The interface. A subclass writes `encode` and `predict`."""
+
+    def encode(self, x: Tensor) -> Bottleneck:
+        raise NotImplementedError
+
+    def intervene(self, b: Bottleneck, c: Tensor, mask: Tensor | None = None) -> Bottleneck:
+        """Set the concepts under `mask`, (k,) or (n, k), to `c`. None means all; NaN is skipped."""
+        c = torch.as_tensor(c, device=b.probs.device).to(b.probs.dtype)
+        mask = ~c.isnan() if mask is None else torch.as_tensor(mask, device=c.device)
+        n, k = b.probs.shape
+        for name, given in (("c", c), ("mask", mask)):
+            if given.shape not in ((k,), (1, k), (n, k)):
+                raise InputError(
+                    f"{name} has shape {tuple(given.shape)}, not ({k},) or ({n}, {k})."
+                )
+        if mask.dtype != torch.bool:
+            raise InputError(f"mask must be boolean, not {mask.dtype}.")
+        mask = mask & ~c.isnan()
+        return replace(b, probs=torch.where(mask, c, b.probs), intervened=b.intervened | mask)
+
+    def predict(self, b: Bottleneck) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.predict(self.encode(x))
+
+
+class Dropout(nn.Dropout):
+    """Dropout with its mask from `rand`, which a CPU draws several times faster than Bernoulli."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or self.p == 0:
+            return x
+        return x * torch.rand_like(x).ge_(self.p).div_(1 - self.p)
+
+
+class Encoder(nn.Module):
+    """The trunk of g: standardised features through one hidden layer."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, x_train: Tensor, width: int, dropout: float) -> None:
+        super().__init__()
+        std = x_train.std(0, correction=0)
+        self.register_buffer("mean", x_train.mean(0))
+        self.register_buffer("std", torch.where(std > 1e-6 * self.mean.abs(), std, 1))
+        self.dropout = Dropout(dropout)
+        self.layer = nn.Linear(x_train.shape[1], width)
+        self.width = width
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layer(self.dropout((x - self.mean) / self.std)).relu()
+
+
+def pulled(b: Bottleneck, own: Tensor, absent: Tensor, present: Tensor) -> Tensor:
+    """What f sees in a model that reads `own` (n, k, m), and not a probability, for each concept.
+
+    An expert's 0 writes `absent` and a 1 writes `present`. Other values lie on a straight line from
+    the model's own probability to one of those, so a small change of value is a small change to f.
+    """
+    start, value = b.logits.sigmoid().detach(), b.probs
+    rising = (value > start) | (value == 1)
+    end = rising.to(value.dtype)
+    share = torch.where(value == end, 1, (value - start).abs() / (end - start).abs().clamp(1e-12))
+    return own.lerp(
+        torch.where(rising[..., None], present, absent), (share * b.intervened)[..., None]
+    )

@@ -1,0 +1,92 @@
+"""Models whose f sees a vector for each concept."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cmlib.models.base import Bottleneck, ConceptModel, Dropout, Encoder, pulled
+
+
+class CEM(ConceptModel):
+    """Concept embedding model (Espinosa Zarlenga et al., 2022).
+
+    Each concept has two embeddings computed from the input, one for present and one for absent.
+    Its probability mixes them, and f sees the mixtures.
+    """
+
+    def __init__(self, encoder: Encoder, k: int, n_classes: int, m: int, dropout: float) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.embed = nn.Sequential(nn.Linear(encoder.width, k * 2 * m), nn.Unflatten(1, (k, 2, m)))
+        self.scorer = nn.Linear(2 * m, 1)  # shared by all concepts
+        self.dropout = Dropout(dropout)
+        self.predictor = nn.Linear(k * m, n_classes)
+
+    def encode(self, x: Tensor) -> Bottleneck:
+        embeddings = F.leaky_relu(self.embed(self.encoder(x)))  # (n, k, 2, m)
+        logits = self.scorer(embeddings.flatten(2)).squeeze(2)
+        return Bottleneck.from_logits(logits, embeddings=self.dropout(embeddings))
+
+    def predict(self, b: Bottleneck) -> Tensor:
+        assert b.embeddings is not None
+        absent, present = b.embeddings.unbind(2)
+        # ĉ_i = p_i ĉ_i⁺ + (1 - p_i) ĉ_i⁻
+        return self.predictor(absent.lerp(present, b.probs[..., None]).flatten(1))
+
+
+class ProbCBM(ConceptModel):
+    """Probabilistic CBM (Kim et al., 2023). docs/training.md lists where it departs from theirs.
+
+    A concept's embedding is a Gaussian around a unit vector, and its probability comes from the
+    distances to two learnt anchors. An intervention replaces the embedding by an anchor.
+    """
+
+    KL_WEIGHT = 5e-5
+    intervention_replaces_embeddings = True  # so they are no residual
+
+    def __init__(self, encoder: Encoder, k: int, n_classes: int, m: int) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.embed = nn.Sequential(nn.Linear(encoder.width, k * 2 * m), nn.Unflatten(1, (k, 2, m)))
+        self.anchors = nn.Parameter(torch.randn(2, k, m))  # absent, present
+        self.log_sharpness = nn.Parameter(torch.tensor(1.5))
+        self.predictor = NearestClass(k * m, n_classes)
+
+    def encode(self, x: Tensor) -> Bottleneck:
+        mean, log_variance = self.embed(self.encoder(x)).unbind(2)
+        gaussian = torch.stack([F.normalize(mean, dim=2), (log_variance - 4).clamp(max=10)], 2)
+        z = self._draw(gaussian)
+        to_absent, to_present = (z - F.normalize(self.anchors, dim=2)[:, None]).norm(dim=3)
+        # p_i = σ( a (|z_i - z_i⁻| - |z_i - z_i⁺|) )
+        logits = self.log_sharpness.exp() * (to_absent - to_present)
+        return Bottleneck.from_logits(logits, embeddings=gaussian)
+
+    def predict(self, b: Bottleneck) -> Tensor:
+        assert b.embeddings is not None
+        absent, present = F.normalize(self.anchors.detach(), dim=2)
+        return self.predictor(pulled(b, self._draw(b.embeddings), absent, present).flatten(1))
+
+    def extra_loss(self, b: Bottleneck, c: Tensor) -> Tensor:
+        """KL( N(μ, σ²) ‖ N(0, 1) ), which keeps the variances from collapsing."""
+        assert b.embeddings is not None
+        mean, log_variance = b.embeddings.unbind(2)
+        each = (mean.square() + log_variance.exp() - 1 - log_variance) / 2
+        return self.KL_WEIGHT * each.sum((1, 2)).mean()
+
+    def _draw(self, gaussian: Tensor) -> Tensor:
+        """One sample in training, and the mean in evaluation."""
+        mean, log_variance = gaussian.unbind(2)
+        return mean + torch.randn_like(mean) * (log_variance / 2).exp() if self.training else mean
+
+
+class NearestClass(nn.Module):
+    """ProbCBM's f: project, and score each class by the distance to its learnt anchor."""
+
+    def __init__(self, width: int, n_classes: int, space: int = 128) -> None:
+        super().__init__()
+        self.project = nn.Linear(width, space)
+        self.anchors = nn.Parameter(torch.randn(n_classes, space) / space**0.5)
+        self.log_sharpness = nn.Parameter(torch.tensor(1.5))
+
+    def forward(self, z: Tensor) -> Tensor:
+        return -self.log_sharpness.exp() * torch.cdist(self.project(z), self.anchors)

@@ -1,0 +1,50 @@
+"""Using every core for work that goes into the cache."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import TypeVar
+
+import loky
+
+from cmlib.storage import cache_dir
+
+T = TypeVar("T")
+MAX_HELPERS = 7  # each holds its own copy of torch and of the data
+SLOW = 0.5  # seconds: a task that takes this long did not come from the cache
+
+
+def helper_pool() -> "loky.ProcessPoolExecutor | None":
+    helpers = min(loky.cpu_count() - 1, MAX_HELPERS)
+    return loky.get_reusable_executor(helpers, timeout=120) if helpers else None
+
+
+def share(tasks: Sequence[Callable[[], T]], at_once: bool = False) -> list[T]:
+    """The results of tasks that cache what they compute.
+
+    This process runs them all from the front. As soon as one proves slow, or `at_once`, helpers run
+    them from the back, only to fill the cache. Entries are locked, so nothing is computed twice,
+    and a task that fails in a helper fails again here, where its error can be seen.
+    """
+    results, pool, slow = [], None, at_once
+    sent: list[Future[None]] = []
+    try:
+        for index, task in enumerate(tasks):
+            if slow and not sent and (rest := tasks[index + 1 :]) and (pool := helper_pool()):
+                sent = [pool.submit(_fill, other, str(cache_dir())) for other in reversed(rest)]
+            started = time.monotonic()
+            results.append(task())
+            slow = time.monotonic() - started > SLOW
+    except BaseException:
+        if pool:
+            pool.shutdown(wait=False, kill_workers=True)
+        raise
+    for future in sent:
+        future.cancel()
+    return results
+
+
+def _fill(task: Callable[[], object], cache: str) -> None:
+    os.environ["CMLIB_CACHE"] = cache
+    task()

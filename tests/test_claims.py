@@ -1,0 +1,114 @@
+import pandas as pd
+import pytest
+
+from cmlib import InputError
+from cmlib.claims import CLAIMS, ledger
+from cmlib.index import index_page, write_index
+from cmlib.results import write_claims, write_provenance, write_table
+from cmlib.storage import checkout
+
+
+def tables():
+    """Invented results on which every claim holds."""
+    columns = ["model", "concept_auc", "accuracy", "full_intervention_accuracy", "intervention_auc"]
+    deaf, listening = (0.9, 0.6, 0.61, 0.6), (0.9, 0.6, 0.95, 0.8)
+    results = pd.DataFrame(
+        [("independent", 0.9, 0.4, 0.85, 0.6), ("dnn_control", 0.5, 0.6, 0.6, 0.6)]
+        + [(name, *deaf) for name in ("hybrid_plain", "cem_plain")]
+        + [(f"{name}_lint", *listening) for name in ("hybrid", "cem", "dnn")]
+        + [(f"{name}_randint", *listening) for name in ("cem", "probcbm")],
+        columns=columns,
+    )
+    names = ["hybrid_lint", "hybrid_plain", "hybrid_tuned"]
+    sides = {"model": names, "left": 1.0, "right": 1.0, "verdict": ["pass", "pass", "fail"]}
+    others = {
+        "intervention_curves": {
+            "model": "hybrid_lint",
+            "n_corrected": [0, 1],
+            "accuracy": [0.6, 0.9],
+        },
+        "weight_agreement": {"model": ["hybrid_lint", "independent"], "with_data": [0.8, 0.8]},
+        "randint_sweep": {"seed": 0, "randint": [0, 0.25], "l_int_bits": [2.0, 1.0]},
+        "sufficiency": sides,
+        "localization": sides,
+    }
+    shared = ("main_results", "ablation", "slot_alignment", "keeps_but_ignores")
+    return {name: results.copy() for name in shared} | {
+        n: pd.DataFrame(t) for n, t in others.items()
+    }
+
+
+def test_every_claim_can_be_reproduced():
+    found = ledger(tables())
+    assert found["claim"].tolist() == [f"C{n}" for n in range(1, 12)] + ["L"]
+    assert set(found["verdict"]) == {"reproduced"}
+    assert found["ours"][0] == "60.0 against 40.0"
+
+
+FULL, NO = "full_intervention_accuracy", "not reproduced"
+CASES = [
+    ("C1", "model == 'hybrid_lint'", {"accuracy": 0.45}, "partly"),
+    ("C1", "model == 'hybrid_lint'", {"accuracy": 0.41}, NO),
+    ("C2", "model == 'hybrid_lint'", {"concept_auc": 0.88}, "partly"),
+    ("C2", "model == 'hybrid_lint'", {"concept_auc": 0.86}, NO),
+    ("C3", "model == 'hybrid_lint'", {"accuracy": 0.6}, "partly"),
+    ("C3", "model == 'hybrid_lint'", {"accuracy": 0.6, "intervention_auc": 0.5}, NO),
+    ("C4", "model == 'hybrid_lint'", {"with_data": 0.6}, NO),
+    ("C5", "model == 'cem_randint'", {FULL: 0.7}, "partly"),
+    ("C5", "model.str.endswith('randint')", {FULL: 0.7}, NO),
+    ("C6", "model == 'cem_plain'", {FULL: 0.75}, NO),
+    ("C6", "model == 'cem_plain'", {FULL: 0.3}, NO),
+    ("C7", "model == 'cem_lint'", {FULL: 0.63}, NO),
+    ("C8", "randint > 0", {"l_int_bits": 1.9}, "partly"),
+    ("C8", "randint > 0", {"l_int_bits": 2.1}, NO),
+    ("C9", "model == 'dnn_lint'", {"concept_auc": 0.6}, "partly"),
+    ("C9", "model == 'dnn_control'", {"concept_auc": 0.9, FULL: 0.95}, NO),
+    ("C10", "model == 'hybrid_tuned'", {"verdict": "pass"}, "partly"),
+    ("C10", "model == 'hybrid_lint'", {"verdict": "undetermined"}, NO),
+    ("C11", "model == 'hybrid_plain'", {FULL: 0.9}, NO),
+    ("C11", "model == 'hybrid_plain'", {"verdict": "fail", "left": 0.1}, NO),
+    ("L", "model == 'hybrid_lint'", {"verdict": "undetermined"}, NO),
+]
+
+
+@pytest.mark.parametrize(("claim", "rows", "values", "verdict"), CASES)
+def test_a_rule_can_say_no(claim, rows, values, verdict):
+    changed = tables()
+    for table in (changed[name] for name in CLAIMS[claim].tables):
+        for column in table.columns.intersection(list(values)):
+            table.loc[table.eval(rows), column] = values[column]
+    assert ledger(changed).set_index("claim")["verdict"][claim] == verdict
+
+
+def test_no_rule_is_left_out_above():
+    assert {claim for claim, *_, verdict in CASES if verdict == NO} == set(CLAIMS)
+
+
+def test_a_partial_run_lists_only_what_its_own_data_can_judge(tmp_path):
+    for chapter, fingerprint, name in (
+        ("03", "old", "localization"),
+        ("04", "new", "main_results"),
+    ):
+        write_table(tables()[name], tmp_path / f"{name}.csv")
+        record = {"fingerprint": fingerprint, "profile": "laptop", "figures": [name]}
+        write_provenance(tmp_path, chapter, record)
+    write_claims(tmp_path, "04")
+    assert pd.read_csv(tmp_path / "claims.csv")["claim"].tolist() == ["C1", "C2"]
+
+
+def test_the_committed_ledgers_and_index_follow_from_the_committed_tables():
+    figures = checkout() / "figures"
+    for path in (p for p in figures.glob("*/claims.csv") if "--" not in p.parent.name):
+        stored = {table.stem: pd.read_csv(table) for table in path.parent.glob("*.csv")}
+        assert ledger(stored).to_numpy().tolist() == stored["claims"].to_numpy().tolist()
+    assert (figures / "README.md").read_text("utf-8") == index_page(figures)
+
+
+def test_the_index_never_overwrites_someone_elses_readme(tmp_path):
+    write_provenance(tmp_path / "mine", "04", {"dataset": "cub", "backbone": "b", "figures": ["f"]})
+    assert "`cmlib run 04 --dataset cub --backbone b` | [f](mine/f.png)" in write_index(
+        tmp_path
+    ).read_text("utf-8")
+    (tmp_path / "README.md").write_text("my notes")
+    with pytest.raises(InputError, match="left as it is"):
+        write_index(tmp_path)
