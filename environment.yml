@@ -8,17 +8,19 @@ dependencies:
   - pytorch>=2.11
   - torchvision
   - timm>=1
+  - cloudpickle
   - filelock
   - ipykernel
   - ipywidgets>=8
   - jupyterlab>=4
+  - latex2mathml
   - loky
   - matplotlib-base>=3.9
   - nbconvert
   - numpy>=2
   - pandas>=2.2
   - papermill>=2.6
-  - pillow
+  - pillow>=10.1
   - platformdirs
   - pooch
   - requests

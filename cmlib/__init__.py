@@ -1,6 +1,7 @@
 """Concept models, interventions and benign leakage. docs/api.md describes what is exported."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -11,9 +12,10 @@ __version__ = "0.1.0"
 
 def __getattr__(name: str) -> Any:
     """Import the library on first use, so that the command line starts without torch."""
-    api = import_module("cmlib.api")
-    if name == "__all__" or name in api.__all__:
-        return getattr(api, name)
+    if find_spec(f"cmlib.{name}") is None:  # `from cmlib import plots` asks here first
+        api = import_module("cmlib.api")
+        if name == "__all__" or name in api.__all__:
+            return getattr(api, name)
     raise AttributeError(f"module 'cmlib' has no attribute {name!r}")
 
 

@@ -1,6 +1,7 @@
 """The `cmlib` command. It exits with 0 on success, 2 for bad input and 1 for a failed chapter."""
 
 import argparse
+import os
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -11,8 +12,16 @@ import loky
 
 from cmlib import __version__
 from cmlib.errors import InputError
+from cmlib.parallel import TUNING
 from cmlib.profiles import PROFILES, get_profile
-from cmlib.runner import ChapterError, default_out, find_chapters, parse_parameters
+from cmlib.runner import (
+    ChapterError,
+    copy_chapters,
+    default_out,
+    find_chapters,
+    fine_tunable,
+    parse_parameters,
+)
 
 T = TypeVar("T")
 FLAGS = ("dataset", "backbone", "profile", "device", "out")  # the parameters that have a flag
@@ -34,10 +43,13 @@ def _parser() -> argparse.ArgumentParser:
         help="aviary, digits, cub, a dataset folder, or the CUB archive (default: aviary)",
     )
     option("--backbone", metavar="NAME", help="resnet18 (default), dinov2-small or a timm model")
-    option("--profile", default="laptop", help=f"{' or '.join(PROFILES)} (default: laptop)")
+    option("--profile", default="laptop", help=f"{', '.join(PROFILES)} (default: laptop)")
     option("--device", default="auto", help="auto (default), cpu, cuda or mps")
     option("--out", metavar="DIR", help="for figures (default: figures/<dataset>[-<backbone>])")
     option("--notebooks", type=Path, metavar="DIR", help="run your own copies of the chapters")
+    workers = command.add_mutually_exclusive_group().add_argument
+    workers("--gpus", metavar="0,1,...", help="train one fit on each of these GPUs at a time")
+    workers("--slurm", metavar="'NAME=VALUE ...'", help="train the fits as Slurm job arrays")
     option(
         "-p",
         nargs=2,
@@ -51,6 +63,19 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser("index", help="write the claims ledger and figure index")
     command.set_defaults(action=index)
     command.add_argument("folder", nargs="?", type=Path, default=Path("figures"), metavar="DIR")
+
+    command = commands.add_parser("init", help="copy the notebooks into a folder of your own")
+    command.set_defaults(action=init)
+    command.add_argument("folder", type=Path, metavar="DIR")
+
+    command = commands.add_parser("site", help="render the course as a static site")
+    command.set_defaults(action=site)
+    command.add_argument("--out", type=Path, default=Path("site"), metavar="DIR")
+    command.add_argument("--notebooks", type=Path, metavar="DIR", help="executed chapters")
+
+    command = commands.add_parser("fit", help="repeat one failed job of --gpus or --slurm")
+    command.set_defaults(action=fit)
+    command.add_argument("file", type=Path, metavar="FILE")
     return parser
 
 
@@ -62,14 +87,18 @@ def _apart(function: Callable[..., T], *arguments: object) -> T:
 
 def _prepare(settings: dict[str, Any], chosen: dict[str, Any]) -> Path:
     """Load the data once, where errors and progress bars can be seen. Returns the output folder."""
+    from cmlib import cluster
     from cmlib.data import load_dataset
-    from cmlib.devices import choose_device
+    from cmlib.data.backbones import load_backbone
     from cmlib.results import read_provenance
 
-    backbone, device = settings["backbone"] or None, choose_device(settings["device"]).type
-    data = load_dataset(
-        settings["dataset"], backbone, crop=chosen.get("crop", False), device=device
-    )
+    backbone, device = settings["backbone"] or None, cluster.training_device(settings["device"])
+    cluster.check(device)
+    options = {name: chosen[name] for name in ("crop", "image_size") if name in chosen}
+    images = get_profile(settings["profile"]).fine_tunes
+    data = load_dataset(settings["dataset"], backbone, images=images, device=device, **options)
+    if images:
+        load_backbone(str(data.backbone)).width(data.train.x.shape[-1])
     if backbone and not data.backbone:
         print(f"{data.name} has features of its own, so --backbone is ignored.", flush=True)
     out = Path(
@@ -85,6 +114,12 @@ def run(args: argparse.Namespace) -> None:
     chosen = parse_parameters(args.parameters, chapters)
     settings = {flag: getattr(args, flag) or "" for flag in FLAGS} | chosen
     profile = get_profile(settings["profile"])
+    if profile.fine_tunes:
+        chapters = fine_tunable(chapters, named=bool(args.chapters))
+    if args.gpus and settings["device"] == "auto":
+        settings["device"] = "cuda"
+    workers = {"CMLIB_GPUS": args.gpus, "CMLIB_SLURM": args.slurm}
+    os.environ.update(TUNING | os.environ | {name: v for name, v in workers.items() if v})
     out = _apart(_prepare, settings, chosen)
     settings["out"] = str(out)
 
@@ -104,6 +139,24 @@ def index(args: argparse.Namespace) -> None:
     from cmlib.index import write_index
 
     print(f"Wrote {write_index(args.folder)}")
+
+
+def init(args: argparse.Namespace) -> None:
+    for path, outcome in copy_chapters(args.folder):
+        print(f"{path}: {outcome}")
+    print(f"Open them with: jupyter lab {args.folder}")
+
+
+def site(args: argparse.Namespace) -> None:
+    from cmlib.site import build_site
+
+    print(f"Open {build_site(args.out, args.notebooks)}")
+
+
+def fit(args: argparse.Namespace) -> None:
+    from cmlib.cluster import run_file
+
+    run_file(args.file)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

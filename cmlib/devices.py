@@ -21,3 +21,10 @@ def choose_device(name: str = "auto") -> torch.device:
     elif not works[name]:
         raise InputError(f"PyTorch finds no {name} device on this machine. Use cpu or auto.")
     return torch.device(name)
+
+
+def has_room(tensor: torch.Tensor, device: torch.device) -> bool:
+    """Whether to keep a whole split on the device, or else send it over one batch at a time."""
+    if device.type == "cuda":
+        return tensor.nbytes < torch.cuda.mem_get_info(device)[0] / 2
+    return device.type == "cpu" or tensor.nbytes < 2**30

@@ -1,23 +1,25 @@
 """How good a trained model is before anyone corrects it."""
 
-import itertools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import torch
 from scipy.stats import rankdata
 from torch import Tensor, nn
 
+from cmlib.errors import InputError
 from cmlib.models import Bottleneck, ConceptModel
 
-BATCH = 1024
+BATCH, PICTURES = 1024, 128  # samples in one pass of the encoder
 
 
 def device_of(model: nn.Module) -> torch.device:
-    tensors = itertools.chain(model.parameters(), model.buffers())
-    return next((tensor.device for tensor in tensors), torch.device("cpu"))
+    """Where a model's last layer is: a backbone before it may be elsewhere."""
+    tensors = [*model.parameters()] or [*model.buffers()]
+    return tensors[-1].device if tensors else torch.device("cpu")
 
 
 @contextmanager
@@ -36,9 +38,12 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 def encode_all(model: ConceptModel, x: Tensor) -> Bottleneck:
     """One pass of the encoder over `x`, in batches, on the model's device."""
     with evaluating(model):
-        parts = [vars(model.encode(batch.to(device_of(model)))) for batch in x.split(BATCH)]
-    present = [name for name, value in parts[0].items() if value is not None]
-    return Bottleneck(**{name: torch.cat([part[name] for part in parts]) for name in present})
+        batches = x.split(BATCH if x.dim() == 2 else PICTURES)
+        parts = [model.encode(batch.to(device_of(model))) for batch in batches]
+    if not isinstance(parts[0], Bottleneck):
+        raise InputError(f"encode must return a cmlib.Bottleneck, not {type(parts[0]).__name__}.")
+    present = [name for name, value in vars(parts[0]).items() if isinstance(value, Tensor)]
+    return replace(parts[0], **{n: torch.cat([vars(part)[n] for part in parts]) for n in present})
 
 
 def accuracy(logits: Tensor, y: Tensor) -> float:

@@ -20,10 +20,15 @@ def task_loss(
     return F.cross_entropy(model.predict(b), y)
 
 
-def concept_loss(b: Bottleneck, c: Tensor) -> Tensor:
-    """L_c: binary cross-entropy, averaged over the labels that are not missing."""
+def concept_loss(b: Bottleneck, c: Tensor, balance: Tensor | None = None) -> Tensor:
+    """L_c: binary cross-entropy, averaged over the labels that are not missing.
+
+    `balance` (k,) is the weight of each concept's "present" against its "absent".
+    """
     known = ~c.isnan()
-    each = F.binary_cross_entropy_with_logits(b.logits, c.nan_to_num(), reduction="none")
+    each = F.binary_cross_entropy_with_logits(
+        b.logits, c.nan_to_num(), reduction="none", pos_weight=balance
+    )
     return (each * known).sum() / known.sum().clamp(min=1)
 
 

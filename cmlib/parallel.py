@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
@@ -14,10 +15,19 @@ T = TypeVar("T")
 MAX_HELPERS = 7  # each holds its own copy of torch and of the data
 SLOW = 0.5  # seconds: a task that takes this long did not come from the cache
 
+# For the processes that we start. Idle threads must not spin on a core that a helper needs, and
+# glibc must not hand each step's tensors back to the system only to ask for them again.
+TUNING = {
+    "GOMP_SPINCOUNT": "3000",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+}
+
 
 def helper_pool() -> "loky.ProcessPoolExecutor | None":
     helpers = min(loky.cpu_count() - 1, MAX_HELPERS)
-    return loky.get_reusable_executor(helpers, timeout=120) if helpers else None
+    return loky.get_reusable_executor(helpers, timeout=120, env=TUNING) if helpers else None
 
 
 def share(tasks: Sequence[Callable[[], T]], at_once: bool = False) -> list[T]:
@@ -42,6 +52,10 @@ def share(tasks: Sequence[Callable[[], T]], at_once: bool = False) -> list[T]:
         raise
     for future in sent:
         future.cancel()
+    if failed := [f for f in sent if f.done() and not f.cancelled() and f.exception()]:
+        warnings.warn(
+            f"A helper failed, so fewer cores were used: {failed[0].exception()}", stacklevel=2
+        )
     return results
 
 

@@ -1,6 +1,8 @@
 """The recipes that the chapters compare."""
 
-from cmlib.recipes import Recipe
+from dataclasses import replace
+
+from cmlib.recipes import SHARED_DEFAULTS, Recipe
 
 # "Plain" is joint training as it is usually written down: λ_c = 1, and nothing done to keep f
 # from leaning on the side channel.
@@ -24,3 +26,28 @@ PRESETS = {
     "dnn_lint": Recipe(model="hybrid", lambda_concept=0, lambda_int=5),
     "blackbox": Recipe(model="blackbox"),
 }
+
+
+def end_to_end(recipe: Recipe) -> Recipe:
+    """A recipe for frozen features, turned into one that fine-tunes a backbone.
+
+    The settings are those of the related work that docs/paper.md names, except for `patience` and
+    `predictor_lr`. What makes the recipe differ from the others stays as it is.
+    """
+    fast = recipe.predictor_lr >= SHARED_DEFAULTS["predictor_lr"]
+    sgd = replace(
+        recipe,
+        optimizer="sgd",
+        schedule="constant",
+        lr=0.01,
+        predictor_lr=0.3 if fast else 0.01,
+        weight_decay=4e-6,
+        batch_size=64,
+        epochs=150,
+        patience=15,
+        lambda_concept=min(recipe.lambda_concept, 5),
+        balance_concepts=True,
+    )
+    if recipe.optimizer == "sgd":  # it is there to try the other optimiser
+        return replace(sgd, optimizer="adamw", lr=1e-4, predictor_lr=0.01, weight_decay=0.01)
+    return sgd

@@ -19,11 +19,22 @@ class Profile:
     def tiny(self) -> bool:
         return self.name == "smoke"
 
+    @property
+    def fine_tunes(self) -> bool:
+        return self.name == "paper"
+
     def scale(self, recipe: "Recipe") -> "Recipe":
         return replace(recipe, hidden=16, embedding=4, epochs=2) if self.tiny else recipe
 
 
-PROFILES = {p.name: p for p in (Profile("smoke", 2, 600), Profile("laptop", None, 4 * 3600))}
+PROFILES = {
+    profile.name: profile
+    for profile in (
+        Profile("smoke", 2, 600),
+        Profile("laptop", None, 4 * 3600),
+        Profile("paper", None, 30 * 24 * 3600),
+    )
+}
 
 
 def get_profile(name: str) -> Profile:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from cmlib import models
+from cmlib.data.backbones import load_backbone
 from cmlib.data.dataset import Dataset
 from cmlib.errors import InputError, unknown
 
@@ -25,7 +26,7 @@ MODEL_DEFAULTS: dict[str, dict[str, float]] = {
     "probcbm": {"predictor_lr": 1e-2},
     "blackbox": {"lambda_concept": 0.0, "predictor_lr": 3e-3},
 }
-OPTIMIZERS = ("adamw", "sgd")
+CHOICES = {"optimizer": ("adamw", "sgd"), "schedule": ("one-cycle", "constant")}
 TUNED: Any = None  # stands for the model's own default, and is replaced by it on creation
 
 
@@ -37,8 +38,9 @@ class Recipe:
     lambda_concept: float = TUNED  # λ_c, the weight of the concept loss
     lambda_int: float = 0.0  # λ_int, the weight of L_int
     lambda_decorrelate: float = 0.0  # the weight of a loss that keeps concepts out of the residual
+    balance_concepts: bool = False  # weight each concept's "present" by how rare it is
     randint: float = 0.0  # the chance that training sets a concept to its true value
-    hidden: int = 512  # the width of g's hidden layer
+    hidden: int = 512  # the width of g's hidden layer (features only)
     residual: int = 128  # the width of the side channel (hybrid, blackbox)
     embedding: int = 16  # the width of a concept embedding (cem, probcbm)
     predictor_hidden: int = 0  # the width of a hidden layer in f, or 0 for a linear f (hybrid)
@@ -46,9 +48,11 @@ class Recipe:
     dropout: float = 0.5  # on g's input: frozen features get no other augmentation
     residual_dropout: float = 0.5  # on the side channel, or on the embeddings
     epochs: int = 60  # one of them is kept, chosen on validation data
+    patience: int = 0  # stop after this many epochs without a better validation score; 0 for never
     batch_size: int = 256  # at most: a small set is cut into 8 batches
     optimizer: str = "adamw"  # or "sgd", with momentum, which needs learning rates of its own
-    lr: float = TUNED  # the peak learning rate, on a one-cycle schedule
+    schedule: str = "one-cycle"  # or "constant"
+    lr: float = TUNED  # the peak learning rate
     predictor_lr: float = TUNED  # f's own: inputs in [0, 1] need large weights
     weight_decay: float = 0.01  # as torch's optimizer of that name applies it
     seed: int = 0  # for the initial weights, the batches, dropout and RandInt
@@ -56,8 +60,9 @@ class Recipe:
     def __post_init__(self) -> None:
         if self.model not in MODEL_DEFAULTS:
             raise unknown("model", self.model, MODEL_DEFAULTS)
-        if self.optimizer not in OPTIMIZERS:
-            raise unknown("optimizer", self.optimizer, OPTIMIZERS)
+        for name, valid in CHOICES.items():
+            if getattr(self, name) not in valid:
+                raise unknown(name, getattr(self, name), valid)
         defaults = SHARED_DEFAULTS | MODEL_DEFAULTS[self.model]
         for field in fields(self):
             value = getattr(self, field.name)
@@ -73,7 +78,7 @@ class Recipe:
 def _number(name: str, value: Any, kind: Any) -> float:
     """`value` as a plain int or float, so that 5 and 5.0 make one recipe, if it is in range."""
     if kind is int:
-        low = 0 if name in ("seed", "predictor_hidden") else 1
+        low = 0 if name in ("seed", "predictor_hidden", "patience") else 1
         wanted, valid = f"a whole number from {low}", isinstance(value, numbers.Integral)
         valid = valid and value >= low
     else:
@@ -85,9 +90,35 @@ def _number(name: str, value: Any, kind: Any) -> float:
     return kind(value)
 
 
-def build_model(data: Dataset, recipe: Recipe) -> models.ConceptModel:
+@dataclass(frozen=True)
+class Card:
+    """What a model was made for. `train` and `fit` leave it on the model as `.card`."""
+
+    recipe: Recipe
+    concept_names: list[str]
+    class_names: list[str]
+    input_shape: list[int]  # of one sample
+    backbone: str | None
+    own_module: bool  # False if the recipe alone is enough to build the model again
+
+    @classmethod
+    def of(cls, data: Dataset, recipe: Recipe, own_module: bool) -> "Card":
+        names = list(data.concept_names), list(data.class_names)
+        return cls(recipe, *names, list(data.train.x.shape[1:]), data.backbone, own_module)
+
+
+def build_encoder(data: Dataset, recipe: Recipe, pretrained: bool = True) -> models.Trunk:
+    """A hidden layer on features, or on pictures the data set's backbone."""
+    if not data.has_images:
+        return models.Encoder(data.train.x, recipe.hidden, recipe.dropout)
+    backbone = load_backbone(str(data.backbone), pretrained)
+    width = backbone.width(data.train.x.shape[-1])
+    return models.ImageEncoder(backbone.network, backbone.mean, backbone.std, width)
+
+
+def build_model(data: Dataset, recipe: Recipe, pretrained: bool = True) -> models.ConceptModel:
     """The untrained module of a recipe."""
-    encoder = models.Encoder(data.train.x, recipe.hidden, recipe.dropout)
+    encoder = build_encoder(data, recipe, pretrained)
     shape = encoder, len(data.concept_names), len(data.class_names)
     match recipe.model:
         case "logit":

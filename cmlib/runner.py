@@ -2,6 +2,7 @@
 
 import ast
 import logging
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import papermill
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
 from cmlib.errors import InputError, unknown
-from cmlib.storage import PACKAGE, checkout, digest, safe_name
+from cmlib.storage import PACKAGE, checkout, digest, safe_name, writing
 
 
 class ChapterError(RuntimeError):
@@ -93,6 +94,30 @@ def find_chapters(wanted: Sequence[str] = (), folder: Path | None = None) -> lis
         if key not in aliases:
             raise unknown("chapter", name, chapters)
     return list(dict.fromkeys(aliases[key] for key in keys or chapters))
+
+
+def fine_tunable(chapters: Sequence[Chapter], named: bool) -> list[Chapter]:
+    """The chapters that the paper profile can run. Another is an error if it was `named`."""
+    able = [chapter for chapter in chapters if "image_size" in chapter.defaults()]
+    if not able or (named and len(able) < len(chapters)):
+        others = ", ".join(chapter.name for chapter in chapters if chapter not in able)
+        raise InputError(f"The paper profile is for chapters 04 to 06, not {others}.")
+    return able
+
+
+def copy_chapters(folder: Path) -> list[tuple[Path, str]]:
+    """Copy the course into `folder`, and say what became of each file. None is overwritten."""
+    outcomes = []
+    for chapter in find_chapters():
+        target, content = folder / chapter.path.name, chapter.path.read_bytes()
+        if os.path.lexists(target):
+            same = target.is_file() and target.read_bytes() == content
+            outcomes.append((target, "up to date" if same else "differs, so it is left as it is"))
+        else:
+            with writing(target) as scratch:
+                scratch.write_bytes(content)
+            outcomes.append((target, "copied"))
+    return outcomes
 
 
 def parse_parameters(pairs: Sequence[Sequence[str]], chapters: Sequence[Chapter]) -> dict[str, Any]:

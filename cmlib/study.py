@@ -14,14 +14,16 @@ import pandas as pd
 from IPython.display import Markdown, display
 from matplotlib.figure import Figure
 
-from cmlib import __version__, plots
+from cmlib import __version__, cluster, plots
 from cmlib.claims import ledger
+from cmlib.data import BUILT_IN
 from cmlib.data.dataset import Dataset
 from cmlib.devices import choose_device
 from cmlib.errors import InputError
 from cmlib.experiments import Fits
 from cmlib.fits import Job, train_all
-from cmlib.models import ConceptModel
+from cmlib.models import ConceptModel, ImageEncoder
+from cmlib.presets import end_to_end
 from cmlib.profiles import get_profile
 from cmlib.recipes import Recipe
 from cmlib.results import write_claims, write_figure, write_provenance, write_table
@@ -36,30 +38,60 @@ def say(text: str) -> None:
 
 def literal(name: str) -> str:
     """A name from the data, escaped so that `say` shows it as it is."""
-    return re.sub(r"[^\w\s,.:;()%=+'-]|(?<![^\W_])_|_(?![^\W_])", lambda match: f"<span>&#{ord(match[0])};</span>", name)
+    return re.sub(
+        r"[^\w\s,.:;()%=+'-]|(?<![^\W_])_|_(?![^\W_])",
+        lambda match: f"<span>&#{ord(match[0])};</span>",
+        name,
+    )
 
 
 class Study:
-    """What every chapter's set-up cell makes. With `out` empty, figures are shown but not saved."""
+    """What every chapter's set-up cell makes. With `out` empty, figures are shown but not saved.
+
+    `epochs`, unless it is 0, replaces that of every recipe.
+    """
 
     def __init__(
-        self, chapter: str, data: Dataset, profile: str, device: str, out: str, n_seeds: int
+        self,
+        chapter: str,
+        data: Dataset,
+        profile: str,
+        device: str,
+        out: str,
+        n_seeds: int,
+        epochs: int = 0,
     ) -> None:
         if n_seeds < 1:
             raise InputError(f"n_seeds must be at least 1, not {n_seeds}.")
-        self.chapter, self.data, self.profile = chapter, data, get_profile(profile)
-        self.device = choose_device(device).type
+        self.chapter, self.profile, self.epochs = chapter, get_profile(profile), epochs
+        self.data = self.sized(data)
+        self.device = cluster.training_device(device)
         self.out = Path(out) if out else None
         self.seeds = list(range(n_seeds))[: self.profile.max_seeds]
         self._started = time.monotonic()
         self._tables: dict[str, pd.DataFrame] = {}
         plots.use_style()
 
+    def sized(self, data: Dataset) -> Dataset:
+        """`data`, or in the smoke profile, the start of a built-in set."""
+        if not self.profile.tiny or data.name not in BUILT_IN or data.backbone:
+            return data
+        return replace(data, train=data.train[:800], val=data.val[:200], test=data.test[:1200])
+
+    def recipe(self, recipe: Recipe, data: Dataset | None = None) -> Recipe:
+        """What this run makes of a recipe."""
+        recipe = (
+            end_to_end(recipe) if (data or self.data).has_images else self.profile.scale(recipe)
+        )
+        return replace(recipe, epochs=self.epochs) if self.epochs else recipe
+
     @property
     def source(self) -> str:
         """The data, backbone and seeds, in a few words."""
         data = self.data
         features = f"frozen {data.backbone} features" if data.backbone else "built in"
+        if data.has_images:
+            features = f"{data.backbone}, fine-tuned at {data.train.x.shape[-1]} pixels"
         seeds = ", ".join(map(str, self.seeds))
         return f"{data.name} ({features}), {len(data.concept_names)} concepts, seeds {seeds}"
 
@@ -77,13 +109,24 @@ class Study:
         A `Job` in place of a recipe brings its own data, or its own kind of module.
         """
         jobs = self._jobs(plans, data)
-        return dict(zip(jobs, train_all(list(jobs.values())), strict=True))
+        return dict(zip(jobs, map(self._placed, train_all(list(jobs.values()))), strict=True))
 
     def watch(self, plans: Mapping[str, Job]) -> dict[tuple[str, int, int], ConceptModel]:
         """The models as they were after each of their jobs' `snapshots`, by name, seed and epoch."""
         jobs = self._jobs(plans)
         train_all(list(jobs.values()))
-        return {(*key, e): model for key, job in jobs.items() for e, model in job.history().items()}
+        return {
+            (*key, epoch): self._placed(model)
+            for key, job in jobs.items()
+            for epoch, model in job.history().items()
+        }
+
+    def _placed(self, model: ConceptModel) -> ConceptModel:
+        """A chapter works on the CPU, but a backbone is evaluated on a GPU if there is one."""
+        for module in model.modules():
+            if isinstance(module, ImageEncoder):
+                module.to(choose_device("cpu" if self.device == "cpu" else "auto"))
+        return model
 
     def _jobs(
         self, plans: Mapping[str, Recipe | Job], data: Dataset | None = None
@@ -92,7 +135,7 @@ class Study:
         for name, plan in plans.items():
             job = plan if isinstance(plan, Job) else Job(data or self.data, plan)
             for seed in self.seeds:
-                recipe = self.profile.scale(replace(job.recipe, seed=seed))
+                recipe = self.recipe(replace(job.recipe, seed=seed), job.data)
                 epochs = tuple(epoch for epoch in job.snapshots if epoch <= recipe.epochs)
                 jobs[name, seed] = replace(job, recipe=recipe, snapshots=epochs, device=self.device)
         return jobs
@@ -123,6 +166,8 @@ class Study:
             "fingerprint": self.data.fingerprint,
             "backbone": self.data.backbone,
             "profile": self.profile.name,
+            "image_size": self.data.train.x.shape[-1] if self.data.has_images else None,
+            "epochs": self.epochs or None,
             "seeds": self.seeds,
             "versions": {"cmlib": __version__, "python": platform.python_version(), **packages},
             "device": self.device,

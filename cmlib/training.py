@@ -1,7 +1,7 @@
 """One training loop for every model."""
 
-import copy
 import math
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,14 +9,16 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.optim.lr_scheduler import ConstantLR, LRScheduler, OneCycleLR
 
+from cmlib.checkpoints import Checkpoint
 from cmlib.data.dataset import Dataset, Split
-from cmlib.devices import choose_device
+from cmlib.devices import choose_device, has_room
 from cmlib.errors import InputError
 from cmlib.evaluation import accuracy, concept_auc, device_of, encode_all, evaluating
 from cmlib.losses import concept_loss, decorrelation_loss, intervention_loss, task_loss
 from cmlib.models import ConceptModel
-from cmlib.recipes import Recipe
+from cmlib.recipes import Card, Recipe
 
 Scores = dict[str, float]
 EpochHook = Callable[[ConceptModel, Scores], object]
@@ -41,14 +43,16 @@ def stages(recipe: Recipe) -> list[Stage]:
     return [Stage(1, recipe.lambda_concept, recipe.lambda_int)]
 
 
-def objective(model: ConceptModel, batch: Split, stage: Stage, recipe: Recipe) -> Tensor:
+def objective(
+    model: ConceptModel, batch: Split, stage: Stage, recipe: Recipe, balance: Tensor | None = None
+) -> Tensor:
     with torch.set_grad_enabled(not stage.frozen_encoder):
         b = model.encode(batch.x)  # the only pass of g: every term shares it
     loss = b.logits.new_zeros(())
     if stage.task:
         loss = loss + stage.task * task_loss(model, b, batch.c, batch.y, recipe.randint)
     if stage.concept:
-        loss = loss + stage.concept * concept_loss(b, batch.c)
+        loss = loss + stage.concept * concept_loss(b, batch.c, balance)
     if stage.intervention:
         loss = loss + stage.intervention * intervention_loss(model, b, batch.c, batch.y)
     if recipe.lambda_decorrelate:
@@ -65,17 +69,29 @@ def fit(
     *,
     device: str = "auto",
     on_epoch: EpochHook | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> ConceptModel:
     """Train any module that has `encode`, `intervene` and `predict`, in place.
 
     It comes back in eval mode, on the device it came from, at the epoch chosen on validation
-    data. `on_epoch(module, scores)` sees it after every epoch, with its validation scores.
+    data. `on_epoch(module, scores)` sees it after every epoch, with its validation scores. The file
+    `checkpoint` is written after every epoch, and the same call goes on from it.
     """
     home, where = device_of(module), choose_device(device)
-    module.to(where)
-    with seeded(recipe.seed, where):
-        for stage in stages(recipe):
-            _run(module, data.train.to(where), data.val.to(where), recipe, stage, on_epoch)
+    saved = Checkpoint(checkpoint, data, recipe, where)
+    try:
+        module.to(where)
+        train, val = (s.to(where) if has_room(s.x, where) else s for s in (data.train, data.val))
+        with seeded(recipe.seed, where):
+            for stage in stages(recipe)[saved.progress.stage :]:
+                _run(module, train, val, recipe, stage, on_epoch, saved)
+                saved.next_stage()
+    except torch.OutOfMemoryError as error:
+        raise InputError(
+            f"The {where.type} device ran out of memory. Lower batch_size ({recipe.batch_size}) or "
+            "image_size, or stop other programs that use it. Finished fits are kept."
+        ) from error
+    vars(module).setdefault("card", Card.of(data, recipe, own_module=True))
     return module.to(home).eval()
 
 
@@ -86,39 +102,45 @@ def _run(
     recipe: Recipe,
     stage: Stage,
     on_epoch: EpochHook | None,
+    saved: Checkpoint,
 ) -> None:
+    where = device_of(model)
     n_batches = max(math.ceil(len(train) / recipe.batch_size), min(8, len(train) // 2))
-    optimizer = _optimizer(model, recipe)
-    peaks = [group["lr"] for group in optimizer.param_groups]
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, peaks, recipe.epochs * n_batches)
-    # Keep the last epoch that is as good as the best, give or take the validation set's own noise.
-    # The very best score usually belongs to a lucky epoch whose weights have not settled.
-    best_merit, luck, kept = -math.inf, len(val) ** -0.5, model.state_dict()
+    optimizer = make_optimizer(model, recipe)
+    schedule = _schedule(optimizer, recipe, n_batches)
+    balance = _balance(train.c).to(where) if recipe.balance_concepts else None
     _calibrate(model, train)
+    progress = saved.restore(model, optimizer, schedule)
 
-    for epoch in range(1, recipe.epochs + 1):
+    while progress.epoch < recipe.epochs and not 0 < recipe.patience <= progress.waited:
         model.train()
         for rows in torch.randperm(len(train)).to(train.y.device).tensor_split(n_batches):
             optimizer.zero_grad()
-            objective(model, train[rows], stage, recipe).backward()
+            objective(model, train[rows].to(where), stage, recipe, balance).backward()
             optimizer.step()
             schedule.step()
 
         _calibrate(model, train)
-        scores = {"epoch": epoch, **validate(model, val)}
+        progress.epoch += 1
+        scores = {"epoch": progress.epoch, **validate(model, val)}
         if not math.isfinite(scores["task_loss"]):
             raise InputError(
-                f"The loss became {scores['task_loss']} in epoch {epoch}. Lower lr ({recipe.lr}) "
-                f"and predictor_lr ({recipe.predictor_lr}), and check that the features are finite."
+                f"The loss became {scores['task_loss']} in epoch {progress.epoch}. Lower lr "
+                f"({recipe.lr}) and predictor_lr ({recipe.predictor_lr}), and check that the "
+                "features are finite."
             )
         merit = _merit(scores, stage)
-        best_merit = max(best_merit, merit)
-        if merit >= best_merit - luck:
-            kept = copy.deepcopy(model.state_dict())
+        progress.waited = 0 if merit > progress.best else progress.waited + 1
+        progress.best = max(progress.best, merit)
+        # Keep the last epoch that is as good as the best, give or take the validation set's own
+        # noise. The very best score usually belongs to a lucky epoch whose weights have not settled.
+        if merit >= progress.best - len(val) ** -0.5:
+            progress.kept = {name: value.clone() for name, value in model.state_dict().items()}
         if on_epoch:
-            with evaluating(model), seeded(recipe.seed, train.y.device):  # it cannot move the fit
+            with evaluating(model), seeded(recipe.seed, where):  # it cannot move the fit
                 on_epoch(model, scores)
-    model.load_state_dict(kept)
+        saved.write(model, optimizer, schedule)
+    model.load_state_dict(progress.kept)
 
 
 def validate(model: ConceptModel, split: Split) -> Scores:
@@ -146,7 +168,7 @@ def _merit(scores: Scores, stage: Stage) -> float:
     return sum(scores[name] for name, counts in judged.items() if counts)
 
 
-def _optimizer(model: ConceptModel, recipe: Recipe) -> torch.optim.Optimizer:
+def make_optimizer(model: ConceptModel, recipe: Recipe) -> torch.optim.Optimizer:
     """The submodule called `predictor` gets a learning rate of its own."""
     named = list(model.named_parameters())
     groups = [
@@ -154,8 +176,20 @@ def _optimizer(model: ConceptModel, recipe: Recipe) -> torch.optim.Optimizer:
         for is_f, lr in ((False, recipe.lr), (True, recipe.predictor_lr))
     ]
     if recipe.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=0.9, weight_decay=recipe.weight_decay)
+        return torch.optim.SGD(groups, momentum=0.9, weight_decay=recipe.weight_decay, fused=True)
     return torch.optim.AdamW(groups, weight_decay=recipe.weight_decay, fused=True)
+
+
+def _schedule(optimizer: torch.optim.Optimizer, recipe: Recipe, n_batches: int) -> LRScheduler:
+    if recipe.schedule == "constant":
+        return ConstantLR(optimizer, factor=1)
+    peaks = [group["lr"] for group in optimizer.param_groups]
+    return OneCycleLR(optimizer, peaks, recipe.epochs * n_batches)
+
+
+def _balance(c: Tensor) -> Tensor:
+    """For each concept, how many samples lack it for each one that has it."""
+    return (1 - c).nansum(0).clamp(min=1) / c.nansum(0).clamp(min=1)
 
 
 def _calibrate(model: ConceptModel, train: Split) -> None:

@@ -1,5 +1,7 @@
 import os
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import matplotlib
 import numpy as np
@@ -7,6 +9,9 @@ import pytest
 from PIL import Image
 
 from cmlib.data.aviary import aviary
+from cmlib.evaluation import encode_all
+from cmlib.fits import Job
+from cmlib.presets import PRESETS
 
 matplotlib.use("Agg")
 
@@ -17,7 +22,8 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CMLIB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("CMLIB_CUB_URL", "no-such-scheme://cub")
     monkeypatch.setattr("cmlib.parallel.SLOW", float("inf"))  # no helpers on a busy machine
-    return tmp_path / "cache"
+    with patch.dict(os.environ):  # `cmlib run` sets variables for its kernels
+        yield tmp_path / "cache"
 
 
 @pytest.fixture(autouse=True)
@@ -29,6 +35,15 @@ def cli_in_one_process(monkeypatch):
 @pytest.fixture(scope="session")
 def small():
     return aviary(sizes=(600, 200, 300))
+
+
+@pytest.fixture(scope="session")
+def untrained(small):
+    """Every preset's model, with random weights."""
+    recipes = {name: replace(recipe, hidden=16) for name, recipe in PRESETS.items()}
+    models = {name: Job(small, recipe).untrained() for name, recipe in recipes.items()}
+    models["logit"].calibrate(encode_all(models["logit"], small.train.x))
+    return models
 
 
 @pytest.fixture(scope="session")
@@ -64,11 +79,28 @@ def colour_backbone(monkeypatch):
     """A backbone that returns a photo's mean colour, and lists the batches that it is given."""
     from torch import nn
 
-    from cmlib.data import features
+    from cmlib.data import backbones, features
 
     batches = []
     network = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
     network.register_forward_hook(lambda _, inputs, output: batches.append(len(output)))
-    backbone = features.Backbone(network, (8, 8), (0, 0, 0), (1, 1, 1))
+    backbone = backbones.Backbone(network, (8, 8), (0, 0, 0), (1, 1, 1))
     monkeypatch.setattr(features, "load_backbone", lambda name: backbone)
     return batches
+
+
+@pytest.fixture
+def pictures(folder, monkeypatch):
+    """The folder's photos as a data set, with a tiny backbone to fine-tune."""
+    from torch import nn
+
+    from cmlib import load_dataset
+    from cmlib.data.backbones import Backbone
+
+    def tiny(name, pretrained=True):
+        layers = nn.Conv2d(3, 6, 3), nn.BatchNorm2d(6), nn.ReLU(), nn.AdaptiveAvgPool2d(1)
+        return Backbone(nn.Sequential(*layers, nn.Flatten()))
+
+    for module in ("recipes", "data.images"):
+        monkeypatch.setattr(f"cmlib.{module}.load_backbone", tiny)
+    return load_dataset(folder, "tiny", images=True, image_size=16)

@@ -11,7 +11,10 @@ SAMPLES = [
 
 
 @pytest.mark.parametrize("code", SAMPLES, ids=range(len(SAMPLES)))
-def test_a_code_sample_runs_and_prints(code, capsys):
+def test_a_code_sample_runs_and_prints(code, capsys, tmp_path, monkeypatch):
+    if "torch_concepts" in code:
+        pytest.importorskip("torch_concepts")
+    monkeypatch.chdir(tmp_path)
     exec(code, {})
     assert capsys.readouterr().out
 

@@ -1,22 +1,62 @@
-"""Every chapter, headless, in the smoke profile."""
+"""Every chapter as it is committed, and run headless in the smoke profile."""
 
 import json
+import re
 
+import nbformat
 import pandas as pd
 import pytest
 
 from cmlib.cli import main
 from cmlib.runner import find_chapters
 
+CHAPTERS = {chapter.name: chapter for chapter in find_chapters()}
+# A last cell: forget every other name, and then drive the chapter's explorer.
+DRIVE = """
+for name in [name for name in globals() if name[0] != "_" and name != "explorer"]:
+    globals()[name] = None
+sliders = explorer.sliders
+for slider in sliders.values() if isinstance(sliders, dict) else sliders[:2]:
+    views = set()
+    for trait, end in [("index", 0), ("index", len(slider.options) - 1)] if hasattr(slider, "options") else [("value", 0), ("value", 1)]:
+        setattr(slider, trait, end)
+        views.add(explorer.picture())
+    assert len(views) == 2
+"""
 
-def run(chapter, out, *options):
-    assert main(["run", chapter, "--profile", "smoke", "--out", str(out), *options]) == 0
+
+@pytest.fixture(scope="module")
+def shared_cache(tmp_path_factory):
+    return str(tmp_path_factory.mktemp("cache"))
+
+
+def run(chapter, out, *options, profile="smoke"):
+    assert main(["run", chapter, "--profile", profile, "--out", str(out), *options]) == 0
     return json.loads((out / "provenance.json").read_text())["chapters"][chapter]
 
 
-@pytest.mark.parametrize("chapter", [chapter.name for chapter in find_chapters()])
-def test_a_chapter_writes_each_figure_with_its_table(chapter, tmp_path):
-    record = run(chapter, tmp_path)
+@pytest.mark.parametrize("name", CHAPTERS)
+def test_a_committed_chapter_was_run_in_order_and_can_be_read(name):
+    text = CHAPTERS[name].path.read_text("utf-8")
+    cells = [cell for cell in nbformat.reads(text, 4).cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    assert not [o for cell in cells for o in cell.outputs if o.output_type == "error"]
+    assert len(text.encode()) < 600_000 and "vnd.jupyter.widget" not in text
+    assert "**This run:** aviary" in text and "Smoke profile" not in text
+    assert not re.search(r"""["' ]/(home|Users|root|work|tmp)/""", text)
+    (still,) = [cell.outputs[-1] for cell in cells if cell.source.endswith("\nexplorer")]
+    assert "image/png" in still.data
+    following = [other for other in CHAPTERS if other > name][:1]
+    assert all(f"]({other}.ipynb)" in text for other in following)
+
+
+@pytest.mark.parametrize("chapter", CHAPTERS)
+def test_a_chapter_writes_each_figure_with_its_table(chapter, tmp_path, shared_cache, monkeypatch):
+    monkeypatch.setenv("CMLIB_CACHE", shared_cache)
+    notebook = nbformat.read(CHAPTERS[chapter].path, 4)
+    notebook.cells.append(nbformat.v4.new_code_cell(DRIVE))
+    nbformat.write(notebook, tmp_path / f"{chapter}.ipynb")
+    record = run(chapter, tmp_path, "--notebooks", str(tmp_path))
     assert (record["dataset"], record["profile"], record["seeds"]) == ("aviary", "smoke", [0, 1])
     assert record["figures"]
     for name in record["figures"]:
@@ -37,3 +77,14 @@ def test_the_main_chapter_on_a_tiny_folder_with_per_sample_concepts(folder, tmp_
     )
     assert {"independent", "hybrid_lint"} <= set(results["model"])
     assert results["accuracy"].between(0, 1).all()
+
+
+def test_the_main_chapter_in_the_paper_profile(folder, tmp_path, capfd):
+    options = ["--backbone", "resnet18", "-p", "image_size", "32", "-p", "epochs", "1", "-p", "n_seeds", "1"]
+    record = run("04_incomplete_cub", tmp_path, "--dataset", str(folder), *options, profile="paper")
+    assert (record["backbone"], record["image_size"], record["epochs"]) == ("resnet18", 32, 1)
+    assert (
+        "fine-tuned at 32 pixels" in (tmp_path / "executed" / "04_incomplete_cub.ipynb").read_text()
+    )
+    assert main(["run", "02", "--profile", "paper"]) == 2
+    assert "for chapters 04 to 06, not 02_leakage" in capfd.readouterr().err

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from cmlib.data.archives import download, unpack
+from cmlib.data.assembly import assemble
+from cmlib.data.backbones import DEFAULT_BACKBONE, PAPER_BACKBONE
 from cmlib.data.dataset import Dataset
-from cmlib.data.features import DEFAULT_BACKBONE, extract_features
-from cmlib.data.folder import assemble
+from cmlib.data.features import extract_features
 from cmlib.data.photos import Photo
 from cmlib.data.splits import complete_split
 from cmlib.errors import InputError
@@ -37,7 +38,12 @@ def find_root(folder: Path) -> Path | None:
 
 
 def load_cub(
-    source: Path | None, backbone: str | None, crop: bool, seed: int, device: str
+    source: Path | None,
+    backbone: str | None,
+    crop: bool,
+    seed: int,
+    device: str,
+    image_size: int | None = None,
 ) -> Dataset:
     """From an archive or an unpacked folder, or with no `source`, from the download."""
     source = source or _downloaded()
@@ -52,8 +58,8 @@ def load_cub(
     ]
     concept_names, table = read_concept_names(root), vote(root, images, len(class_names))
     split = complete_split(np.where(images["is_train"], "train", "test"), y, seed)
-    backbone = backbone or DEFAULT_BACKBONE
-    x = extract_features(photos, backbone, device)
+    backbone = backbone or (PAPER_BACKBONE if image_size else DEFAULT_BACKBONE)
+    x = image_size or extract_features(photos, backbone, device)
     name = "cub-cropped" if crop else "cub"
     return assemble(name, backbone, x, table[y], y, split, concept_names, class_names, photos)
 

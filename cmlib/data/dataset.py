@@ -35,7 +35,10 @@ def group_of(concept: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Samples: features `x` (n, d), concepts `c` (n, k) with NaN for missing, labels `y` (n,)."""
+    """Samples: `x`, concepts `c` (n, k) with NaN for missing, and labels `y` (n,).
+
+    `x` holds float32 features (n, d), or uint8 pictures (n, 3, h, w).
+    """
 
     x: Tensor
     c: Tensor
@@ -48,7 +51,11 @@ class Split:
         return Split(self.x[rows], self.c[rows], self.y[rows])
 
     def to(self, device: torch.device) -> "Split":
-        return Split(self.x.to(device), self.c.to(device), self.y.to(device))
+        parts = [self.x, self.c, self.y]
+        if device.type == "cuda" and self.x.is_cpu and self.x.nbytes < 2**28:
+            # A batch is sent from pinned memory, so that the host need not wait for the GPU.
+            return Split(*(part.pin_memory().to(device, non_blocking=True) for part in parts))
+        return Split(*(part.to(device) for part in parts))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,17 +68,22 @@ class Dataset:
     test: Split
     concept_names: list[str]
     class_names: list[str]
-    backbone: str | None = None  # what made the features; None for a built-in set
+    backbone: str | None = None  # what made the features, or is to be fine-tuned on the pictures
     world: "World | None" = None  # the distribution that a generated set was drawn from
     pictures: Mapping[str, Callable[[int], Image.Image]] = field(default_factory=dict)
 
     def __repr__(self) -> str:
-        source = f"{self.name} with {self.backbone} features" if self.backbone else self.name
+        kind = f"pictures for {self.backbone}" if self.has_images else f"{self.backbone} features"
+        source = f"{self.name} with {kind}" if self.backbone else self.name
         return (
             f"<{source}: {len(self.class_names)} classes, {len(self.concept_names)} concepts in "
             f"{len(self.groups)} groups, {len(self.train)} train / {len(self.val)} val / "
             f"{len(self.test)} test>"
         )
+
+    @property
+    def has_images(self) -> bool:
+        return self.train.x.dim() == 4
 
     @property
     def groups(self) -> dict[str, list[int]]:
@@ -96,7 +108,8 @@ class Dataset:
     def fingerprint(self) -> str:
         """A hash of the content, taken afresh, so that an edited tensor never meets a stale fit."""
         tensors = [t for s in (self.train, self.val, self.test) for t in (s.x, s.c, s.y)]
-        return digest(self.concept_names, self.class_names, *tensors)
+        to_fine_tune = [self.backbone] if self.has_images else []
+        return digest(self.concept_names, self.class_names, *tensors, *to_fine_tune)
 
     @cached_property
     def concept_table(self) -> Tensor | None:

@@ -1,90 +1,59 @@
 """The dataset folder: samples.csv, and optionally class_concepts.csv, photos and features."""
 
-import re
-from collections.abc import Sequence
-from functools import partial
+import os
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
-from PIL import Image
 
-from cmlib.data.dataset import SPLITS, Dataset, Split
-from cmlib.data.features import DEFAULT_BACKBONE, extract_features
+from cmlib.data.assembly import assemble, check_features, number_classes
+from cmlib.data.backbones import DEFAULT_BACKBONE, PAPER_BACKBONE
+from cmlib.data.dataset import Dataset
+from cmlib.data.features import extract_features
 from cmlib.data.photos import Photo
-from cmlib.data.splits import complete_split
+from cmlib.data.splits import read_split
 from cmlib.data.tables import concept_values, read_table
 from cmlib.errors import InputError
 
-SPLIT_NAMES = {name: name for name in ("", *SPLITS)} | {
-    "training": "train",
-    "valid": "val",
-    "validation": "val",
-    "testing": "test",
-}
 
-
-def load_folder(folder: Path, backbone: str | None, seed: int, device: str) -> Dataset:
+def load_folder(
+    folder: Path, backbone: str | None, seed: int, device: str, image_size: int | None = None
+) -> Dataset:
     path = folder / "samples.csv"
     samples = read_table(path)
-    class_names = sorted(samples["label"].unique(), key=_natural_order)
-    if len(class_names) < 2:
-        raise InputError(f"{path} has a single class, {class_names[0]!r}: nothing to predict.")
-    y = pd.Index(class_names).get_indexer(pd.Index(samples["label"]))
+    class_names, y = number_classes(samples["label"], path)
     concept_names, c = _concepts(samples, path)
-    split = complete_split(_marked_split(samples, path), y, seed)
-    for name in SPLITS:
-        if name not in split:
-            raise InputError(f"{path} has no {name} samples, and too few rows to draw them from.")
+    split = read_split(samples.get("split", samples["label"].str[:0]), y, seed, path, "line")
     photos = _photos(samples, split, path)
-
-    stored = {f.stem.removeprefix("features-"): f for f in sorted(folder.glob("features-*.npy"))}
-    if backbone is None:
-        backbone = next(iter(stored)) if len(stored) == 1 else DEFAULT_BACKBONE
-    if backbone in stored:
-        x = _stored_features(stored[backbone], len(samples))
+    x: np.ndarray | int
+    if image_size is None:
+        backbone, x = _features(folder, photos, len(samples), backbone, device)
     elif photos:
-        try:
-            x = extract_features(photos, backbone, device)
-        except InputError as error:
-            hint = f"\nThe folder has stored features for: {', '.join(stored)}." if stored else ""
-            raise InputError(f"{error}{hint}") from error
+        backbone, x = backbone or PAPER_BACKBONE, image_size
     else:
-        raise InputError(
-            f"{folder} has no features-{backbone}.npy, and samples.csv has no 'image' column to "
-            f"extract them from. It has stored features for: {', '.join(stored) or 'nothing'}."
-        )
+        raise InputError(f"Fine-tuning needs photos, but {path} has no 'image' column.")
     name = folder.resolve().name
     return assemble(name, backbone, x, c, y, split, concept_names, class_names, photos)
 
 
-def assemble(
-    name: str,
-    backbone: str,
-    x: np.ndarray,
-    c: np.ndarray,
-    y: np.ndarray,
-    split: np.ndarray,
-    concept_names: list[str],
-    class_names: list[str],
-    photos: Sequence[Photo],
-) -> Dataset:
-    """Sort rows into splits, keeping their order."""
-    rows = {part: np.flatnonzero(split == part).tolist() for part in SPLITS}
-    samples = Split(torch.tensor(x).float(), torch.tensor(c).float(), torch.tensor(y).long())
-    train, val, test = (samples[torch.tensor(rows[part], dtype=torch.long)] for part in SPLITS)
-    pictures = {part: partial(_open, [photos[i] for i in rows[part]]) for part in SPLITS if photos}
-    return Dataset(name, train, val, test, concept_names, class_names, backbone, pictures=pictures)
-
-
-def _open(photos: Sequence[Photo], index: int) -> Image.Image:
-    return photos[index].open()
-
-
-def _natural_order(name: str) -> tuple[list[str | int], str]:
-    """Sorts class 2 before class 10."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))], name
+def _features(
+    folder: Path, photos: list[Photo], n_samples: int, backbone: str | None, device: str
+) -> tuple[str, np.ndarray]:
+    stored = {f.stem.removeprefix("features-"): f for f in sorted(folder.glob("features-*.npy"))}
+    if backbone is None:
+        backbone = next(iter(stored)) if len(stored) == 1 else DEFAULT_BACKBONE
+    if backbone in stored:
+        return backbone, _stored_features(stored[backbone], n_samples)
+    if not photos:
+        raise InputError(
+            f"{folder} has no features-{backbone}.npy, and samples.csv has no 'image' column to "
+            f"extract them from. It has stored features for: {', '.join(stored) or 'nothing'}."
+        )
+    try:
+        return backbone, extract_features(photos, backbone, device)
+    except InputError as error:
+        hint = f"\nThe folder has stored features for: {', '.join(stored)}." if stored else ""
+        raise InputError(f"{error}{hint}") from error
 
 
 def _concepts(samples: pd.DataFrame, path: Path) -> tuple[list[str], np.ndarray]:
@@ -112,19 +81,11 @@ def _concepts(samples: pd.DataFrame, path: Path) -> tuple[list[str], np.ndarray]
     return names, values
 
 
-def _marked_split(samples: pd.DataFrame, path: Path) -> np.ndarray:
-    if "split" not in samples:
-        return np.full(len(samples), "")
-    split = samples["split"].str.lower().map(SPLIT_NAMES)
-    for line, value in samples["split"][split.isna()].items():
-        raise InputError(f"{path}, line {line}: split is {value!r}, not train, val or test.")
-    return split.to_numpy(str)
-
-
 def _photos(samples: pd.DataFrame, split: np.ndarray, path: Path) -> list[Photo]:
     if "image" not in samples:
         return []
-    photos = [Photo(path.parent.resolve() / name.replace("\\", "/")) for name in samples["image"]]
+    root, names = path.parent.resolve(), samples["image"].str.replace("\\", "/")
+    photos = [Photo(Path(os.path.normpath(root / name))) for name in names]
     seen: dict[Photo, str] = {}
     for (line, name), photo, part in zip(samples["image"].items(), photos, split, strict=True):
         if name and seen.setdefault(photo, part) != part:
@@ -137,10 +98,6 @@ def _stored_features(path: Path, n_samples: int) -> np.ndarray:
         x = np.load(path, allow_pickle=False).astype(np.float32)
     except (OSError, ValueError, EOFError, AttributeError) as error:
         raise InputError(f"Cannot read {path} as a NumPy array of numbers: {error}") from error
-    if x.ndim != 2 or not x.shape[1]:
-        raise InputError(f"{path} has shape {x.shape}, but features must be (samples, width).")
-    if len(x) != n_samples:
+    if len(check_features(x, path)) != n_samples:
         raise InputError(f"{path} has {len(x)} rows, but samples.csv has {n_samples} samples.")
-    for row, column in np.argwhere(~np.isfinite(x))[:1]:
-        raise InputError(f"{path}, row {row} (from 0): feature {column} is {x[row, column]}.")
     return x

@@ -1,14 +1,18 @@
 """Photos on disk."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageOps
 
 from cmlib.errors import InputError
+from cmlib.storage import digest
 
-UNREADABLE = (OSError, ValueError, Image.DecompressionBombError)
+UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+MAX_PIXELS = 150_000_000
 
 
 @dataclass(frozen=True)
@@ -19,8 +23,10 @@ class Photo:
     def open(self) -> Image.Image:
         """The photo in RGB, upright, and cropped to the part of its box that lies inside it."""
         with Image.open(self.path) as stored:
+            if stored.width * stored.height > MAX_PIXELS:  # known from the header alone
+                raise ValueError(f"it has {stored.size} pixels, and the limit is {MAX_PIXELS:,}")
             # A box is in the stored pixels' coordinates, so a boxed photo is never turned.
-            image = (stored if self.box else ImageOps.exif_transpose(stored)).convert("RGB")
+            image = _rgb(stored if self.box else ImageOps.exif_transpose(stored))
         if self.box is None:
             return image
         left, top, right, bottom = self.box
@@ -29,13 +35,39 @@ class Photo:
         )
 
 
-def unreadable(photos: Sequence[Photo]) -> InputError:
-    """An error that lists every photo that cannot be opened, so that one round fixes them all."""
-    problems = []
-    for photo in photos:
-        try:
-            photo.open()
-        except UNREADABLE as error:
-            problems.append(f"  {photo.path}: {getattr(error, 'strerror', None) or error}")
-    count = f"{len(problems)} of {len(photos)}"
-    return InputError("\n".join([f"Cannot read {count} images:", *problems]))
+def _rgb(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips 16-bit greys, and shows what lies under transparent pixels."""
+    if image.mode.startswith("I;16"):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def resized(image: Image.Image, size: Sequence[int]) -> np.ndarray:
+    """The whole picture as (height, width, 3) bytes."""
+    return np.asarray(image.resize((size[1], size[0]), Image.Resampling.BICUBIC))
+
+
+def contents(photos: Sequence[Photo]) -> list[str]:
+    return [digest(photo.path.read_bytes(), photo.box) for photo in photos]
+
+
+@contextmanager
+def reading(photos: Sequence[Photo]) -> Iterator[None]:
+    """If one photo cannot be opened, list all that cannot, so that one round fixes them."""
+    try:
+        yield
+    except UNREADABLE as first:
+        if isinstance(first, InputError) and not isinstance(first.__cause__, OSError):
+            raise
+        problems = []
+        for photo in photos:
+            try:
+                photo.open()
+            except UNREADABLE as error:
+                problems.append(f"  {photo.path}: {getattr(error, 'strerror', None) or error}")
+        if not problems:
+            raise
+        count = f"{len(problems)} of {len(photos)}"
+        raise InputError("\n".join([f"Cannot read {count} images:", *problems])) from first

@@ -1,6 +1,17 @@
 """Drawing the parts of a split that a data set leaves open."""
 
 import numpy as np
+import pandas as pd
+
+from cmlib.data.dataset import SPLITS
+from cmlib.errors import InputError
+
+SPLIT_NAMES = {name: name for name in ("", *SPLITS)} | {
+    "training": "train",
+    "valid": "val",
+    "validation": "val",
+    "testing": "test",
+}
 
 
 def complete_split(split: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
@@ -23,3 +34,15 @@ def complete_split(split: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
                     split[row] = name
                     remaining[y[row]] -= 1
     return split
+
+
+def read_split(marks: pd.Series, y: np.ndarray, seed: int, source: object, row: str) -> np.ndarray:
+    """The whole split, from what a user wrote for each sample. `source` and `row` are for errors."""
+    split = marks.str.strip().str.lower().map(SPLIT_NAMES)
+    for line, value in marks[split.isna()].items():
+        raise InputError(f"{source}, {row} {line}: split is {value!r}, not train, val or test.")
+    complete = complete_split(split.to_numpy(str), y, seed)
+    for name in SPLITS:
+        if name not in complete:
+            raise InputError(f"{source} has no {name} samples, and too few rows to draw them from.")
+    return complete

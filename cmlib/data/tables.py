@@ -1,9 +1,13 @@
 """Read a CSV file as people and spreadsheets save it. Every cell stays text."""
 
 import codecs
+import contextlib
 import csv
 import io
+import itertools
 import math
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +18,7 @@ from cmlib.errors import InputError
 TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 KEY_COLUMNS = ("label", "image", "split")
+MAX_BYTES, MAX_COLUMNS = 500_000_000, 10_000
 
 
 def _decode(raw: bytes) -> str:
@@ -29,26 +34,47 @@ def _rows_from_header(text: str) -> list[tuple[int, list[str]]]:
     """Numbered non-empty rows, from the first that has a `label` cell under some delimiter."""
     found = []
     for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter,
-                            skipinitialspace=True)  # fmt: skip
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-        rows = [(line, row) for line, row in rows if any(row)]
-        for start, (_, row) in enumerate(rows[:20]):
-            if "label" in map(str.lower, row):
-                found.append(rows[start:])
-                break
-    return max(found, key=lambda rows: len(rows[0][1]), default=[])
+        rows = _rows(text, delimiter)
+        with contextlib.suppress(csv.Error):  # the wrong delimiter can make one huge cell
+            for line, row in itertools.islice(rows, 20):
+                if "label" in map(str.lower, row):
+                    found.append(((line, row), rows))
+                    break
+    if not found:
+        return []
+    header, rest = max(found, key=lambda pair: len(pair[0][1]))
+    if len(header[1]) > MAX_COLUMNS:
+        raise csv.Error(f"it has {len(header[1]):,} columns, and the limit is {MAX_COLUMNS:,}")
+    return [header, *rest]
+
+
+def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    for row in reader:
+        if any(cells := [cell.strip() for cell in row]):
+            yield reader.line_num, cells
+
+
+def _column_name(name: str) -> str:
+    """Empty for a column without a name, which pandas calls `Unnamed: 0` once it has read it."""
+    if re.fullmatch(r"unnamed: \d+(\.\d+)?", name, re.IGNORECASE):
+        return ""
+    first, *rest = (part.strip() for part in name.split("::"))
+    is_ours = first.lower() == "concept" if rest else first.lower() in KEY_COLUMNS
+    return "::".join([first.lower() if is_ours else first, *rest])
 
 
 def read_table(path: Path) -> pd.DataFrame:
     """A table with a `label` column, indexed by line number. Unnamed columns are left out."""
     try:
+        if (size := path.stat().st_size) > MAX_BYTES:
+            raise csv.Error(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")
         rows = _rows_from_header(_decode(path.read_bytes()))
     except (OSError, UnicodeError, csv.Error) as error:
         raise InputError(f"Cannot read {path} as a CSV file: {error}.") from error
     if not rows:
         raise InputError(f"{path} has no header row with a 'label' column.")
-    header = [name.lower() if name.lower() in KEY_COLUMNS else name for name in rows[0][1]]
+    header = [_column_name(name) for name in rows[0][1]]
     named = [index for index, name in enumerate(header) if name]
     for index in named:
         if header[index] in header[:index]:
@@ -77,7 +103,7 @@ def _concept_value(cell: str) -> float | None:
     return value if 0 <= value <= 1 else None
 
 
-def concept_values(table: pd.DataFrame, path: Path) -> np.ndarray:
+def concept_values(table: pd.DataFrame, source: object, row: str = "line") -> np.ndarray:
     """Every column as float32 in [0, 1], with NaN for an empty cell."""
     values = np.empty(table.shape, np.float32)
     for index, (name, column) in enumerate(table.items()):
@@ -85,7 +111,7 @@ def concept_values(table: pd.DataFrame, path: Path) -> np.ndarray:
         for cell, value in parsed.items():
             if value is None:
                 raise InputError(
-                    f"{path}, line {(column == cell).idxmax()}: {name} is {cell!r}, "
+                    f"{source}, {row} {(column == cell).idxmax()}: {name} is {cell!r}, "
                     "but a concept must be a number from 0 to 1."
                 )
         values[:, index] = column.map(parsed)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cmlib.data.dataset import Dataset
+from cmlib.data.images import frozen
 from cmlib.errors import InputError
 from cmlib.evaluation import encode_all, evaluating
 from cmlib.fits import Job, train
@@ -29,17 +30,18 @@ def sufficiency(model: ConceptModel, data: Dataset, *, probes_only: bool = False
     that R has and more. `probes_only` does without the model's own f and the witness network.
     `certified` is H(Y|C) - L_int, the bound on `left` that needs no probe.
     """
-    seen = Evidence(model, data)
+    seen, features = Evidence(model, data), frozen(data)  # pictures are probed through a backbone
 
     def build() -> pd.DataFrame:
+        held = held_out(features).x if data.has_images else seen.x
         prior = seen.given_concepts(range(len(data.concept_names)))
         on_r = seen.scores(residual := seen.residual())
-        x = probes.narrowed(torch.cat([seen.x, data.train.x]))
+        x = probes.narrowed(torch.cat([held, features.train.x]))
         folds = torch.cat([seen.folds, torch.full_like(data.train.y, -1)])
         on_x = probes.class_scores(x, torch.cat([seen.y, data.train.y]), folds, seen.n_classes)
         if not probes_only:
             on_r += [seen.corrected] if residual.shape[1] else []
-            on_x += [seen.run(train(data, WITNESS))[1]]
+            on_x += [seen.run(train(features, WITNESS), held)[1]]
         blind = seen.bits(prior)
         left, right = (seen.bits(seen.blend(prior, s)) - blind for s in (on_r, on_r + on_x))
         right = max(left, right, key=torch.Tensor.mean)  # R is made from X, so it cannot know more
@@ -47,7 +49,7 @@ def sufficiency(model: ConceptModel, data: Dataset, *, probes_only: bool = False
         return pd.DataFrame([compare(left, right) | certified.columns("certified")])
 
     return cached_table(
-        "sufficiency", (seen.key, probes_only or Job(data, WITNESS).path.name), build
+        "sufficiency", (seen.key, probes_only or Job(features, WITNESS).path.name), build
     )
 
 

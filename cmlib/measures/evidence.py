@@ -4,6 +4,7 @@ import json
 import math
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -28,7 +29,7 @@ def cached_table(name: str, key: object, build: Callable[[], pd.DataFrame]) -> p
     def save(table: pd.DataFrame, path: Path) -> None:
         path.write_text(json.dumps(table.to_dict("list")))
 
-    path = cache_dir() / "measures" / f"{name}-{digest(key, CODE)}.json"
+    path = cache_dir() / "measures" / f"{name}-{digest(key)}-{CODE[:8]}.json"
     with one_core():
         return cached(path, build, save, lambda file: pd.DataFrame(json.loads(file.read_text())))
 
@@ -70,23 +71,23 @@ class Evidence:
         self.data, samples = data, held_out(data)
         self.x, self.c, self.y = samples.x, samples.c, samples.y
         self.n_classes, self.folds = len(data.class_names), probes.stratified_folds(self.y)
-        self.b, self.corrected = self.run(model)
+        self.b, self.corrected = self.run(model, self.x)
         self.embeddings_are_slots = getattr(model, "intervention_replaces_embeddings", False)
         encoded = self.corrected, self.embeddings_are_slots, *vars(self.b).values()
         self.key = digest(data.fingerprint, *encoded)
         frequency = self.y.bincount(minlength=self.n_classes) / len(self.y)
         self.prior = frequency.log().clamp(min=probes.RULED_OUT).expand(len(self.y), -1)
 
-    def run(self, model: ConceptModel) -> tuple[Bottleneck, Tensor]:
+    def run(self, model: ConceptModel, x: Tensor) -> tuple[Bottleneck, Tensor]:
         """A model's bottleneck, and its logits with every concept corrected, on the CPU."""
         with one_core(), evaluating(model):
-            b = encode_all(model, self.x)
+            b = encode_all(model, x)
             logits = model.predict(model.intervene(b, self.c.to(b.probs.device), None))
-        parts = {name: value.cpu() for name, value in vars(b).items() if value is not None}
+        parts = {name: value.cpu() for name, value in vars(b).items() if isinstance(value, Tensor)}
         for name, value in (parts | {"prediction": logits}).items():
             if (value.isnan() if name in ("logits", "prediction") else ~value.isfinite()).any():
                 raise InputError(f"Cannot measure this model: NaN or infinity in its {name}.")
-        return Bottleneck(**parts), logits.float().cpu()
+        return replace(b, **parts), logits.float().cpu()
 
     def slots(self, concepts: Sequence[int]) -> Tensor:
         """These concepts' values, and their logits, in which a probe sees differences near 0 or 1."""

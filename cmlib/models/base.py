@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from cmlib.errors import InputError
+from cmlib.models.images import ImageEncoder
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +34,7 @@ class Bottleneck:
         return cls(logits.sigmoid(), logits, untouched, embeddings, residual)
 
     def __getitem__(self, rows: Tensor | slice) -> "Bottleneck":
-        return Bottleneck(**{k: v[rows] for k, v in vars(self).items() if v is not None})
+        return replace(self, **{k: v[rows] for k, v in vars(self).items() if v is not None})
 
 
 class ConceptModel(nn.Module):
@@ -90,6 +91,9 @@ class Encoder(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.layer(self.dropout((x - self.mean) / self.std)).relu()
+
+
+Trunk = Encoder | ImageEncoder
 
 
 def pulled(b: Bottleneck, own: Tensor, absent: Tensor, present: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from cmlib.errors import InputError
-from cmlib.models.base import Bottleneck, ConceptModel, Dropout, Encoder, pulled
+from cmlib.models.base import Bottleneck, ConceptModel, Dropout, Trunk, pulled
 
 
 class CBM(ConceptModel):
@@ -15,7 +15,7 @@ class CBM(ConceptModel):
     Independent, sequential and joint CBMs are this module, trained in three ways.
     """
 
-    def __init__(self, encoder: Encoder, k: int, n_classes: int, hard: bool = False) -> None:
+    def __init__(self, encoder: Trunk, k: int, n_classes: int, hard: bool = False) -> None:
         super().__init__()
         self.encoder, self.hard = encoder, hard
         self.scorer = nn.Linear(encoder.width, k)
@@ -39,7 +39,7 @@ class LogitCBM(CBM):
     low: Tensor
     high: Tensor
 
-    def __init__(self, encoder: Encoder, k: int, n_classes: int) -> None:
+    def __init__(self, encoder: Trunk, k: int, n_classes: int) -> None:
         super().__init__(encoder, k, n_classes)
         self.register_buffer("low", torch.zeros(k))
         self.register_buffer("high", torch.zeros(k))
@@ -56,7 +56,7 @@ class LogitCBM(CBM):
 class HybridCBM(CBM):
     """A CBM with r more units that nothing supervises (Mahinpei et al., 2021): the residual."""
 
-    def __init__(self, encoder: Encoder, k: int, n_classes: int, r: int, dropout: float) -> None:
+    def __init__(self, encoder: Trunk, k: int, n_classes: int, r: int, dropout: float) -> None:
         super().__init__(encoder, k, n_classes)
         self.side = nn.Sequential(nn.Linear(encoder.width, r), Dropout(dropout))
         self.side_predictor = nn.Linear(r, n_classes, bias=False)
@@ -73,7 +73,7 @@ class DeepHybridCBM(HybridCBM):
     """A Hybrid whose f has a hidden layer, in which concepts and residual can interact."""
 
     def __init__(
-        self, encoder: Encoder, k: int, n_classes: int, r: int, dropout: float, width: int
+        self, encoder: Trunk, k: int, n_classes: int, r: int, dropout: float, width: int
     ) -> None:
         super().__init__(encoder, k, width, r, dropout)
         self.output = nn.Linear(width, n_classes)

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cmlib.models.base import Bottleneck, ConceptModel, Dropout, Encoder, pulled
+from cmlib.models.base import Bottleneck, ConceptModel, Dropout, Trunk, pulled
 
 
 class CEM(ConceptModel):
@@ -14,7 +14,7 @@ class CEM(ConceptModel):
     Its probability mixes them, and f sees the mixtures.
     """
 
-    def __init__(self, encoder: Encoder, k: int, n_classes: int, m: int, dropout: float) -> None:
+    def __init__(self, encoder: Trunk, k: int, n_classes: int, m: int, dropout: float) -> None:
         super().__init__()
         self.encoder = encoder
         self.embed = nn.Sequential(nn.Linear(encoder.width, k * 2 * m), nn.Unflatten(1, (k, 2, m)))
@@ -44,7 +44,7 @@ class ProbCBM(ConceptModel):
     KL_WEIGHT = 5e-5
     intervention_replaces_embeddings = True  # so they are no residual
 
-    def __init__(self, encoder: Encoder, k: int, n_classes: int, m: int) -> None:
+    def __init__(self, encoder: Trunk, k: int, n_classes: int, m: int) -> None:
         super().__init__()
         self.encoder = encoder
         self.embed = nn.Sequential(nn.Linear(encoder.width, k * 2 * m), nn.Unflatten(1, (k, 2, m)))

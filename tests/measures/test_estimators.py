@@ -72,7 +72,9 @@ def test_a_slot_that_also_holds_the_other_concept_leaks_one_bit(model):
     task = measures.task_leakage(model, coins())
     np.testing.assert_allclose(task[["learnt", "true", "leakage"]], [[2, 1, 1]] * 2, atol=0.02)
     pairs = measures.concept_leakage(model, coins())
-    np.testing.assert_allclose(pairs["leakage"], [0, 1, 1, 0], atol=0.07)  # one bin straddles 0 and 1
+    np.testing.assert_allclose(
+        pairs["leakage"], [0, 1, 1, 0], atol=0.07
+    )  # one bin straddles 0 and 1
     scores = measures.leakage_scores(model, coins())
     assert scores == pytest.approx({"CTL": 0.5, "ICL": 1, "OIS": 0.5**0.5}, abs=0.07)
 

@@ -1,0 +1,1 @@
+"""Speed and memory. docs/performance.md has the current figures and the method."""

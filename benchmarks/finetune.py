@@ -1,0 +1,30 @@
+"""Fine-tuning against the frozen backbone, at a size that a CPU can manage.
+
+python benchmarks/finetune.py DATASET IMAGE_SIZE EPOCHS
+"""
+
+import sys
+import time
+from dataclasses import replace
+
+import cmlib
+from cmlib.data.images import frozen
+from cmlib.experiments import evaluate
+
+
+def main(source: str, image_size: str, epochs: str) -> None:
+    data = cmlib.load_dataset(source, "resnet18", images=True, image_size=int(image_size))
+    data = data.incomplete()
+    for name in ("independent", "hybrid_lint"):
+        preset = cmlib.PRESETS[name]
+        recipe = replace(cmlib.end_to_end(preset), epochs=int(epochs))
+        for kind, on, how in (("frozen", frozen(data), preset), ("fine-tuned", data, recipe)):
+            started = time.monotonic()
+            results = evaluate({(f"{name}, {kind}", how.seed): cmlib.train(on, how)}, on)[0]
+            print(
+                results.assign(seconds=time.monotonic() - started).round(3).to_string(index=False)
+            )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,147 @@
+"""Training a sweep's fits on several GPUs or through Slurm, into the shared cache.
+
+Each fit becomes a file, and a worker runs `cmlib fit FILE`. So can you, to repeat one that failed.
+"""
+
+import io
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import torch
+
+from cmlib.devices import choose_device
+from cmlib.errors import InputError
+from cmlib.storage import cache_dir, digest, writing
+
+GPUS, SLURM = "CMLIB_GPUS", "CMLIB_SLURM"  # what `cmlib run --gpus` and `--slurm` set
+LARGE = 2**20  # bytes: such a tensor is stored once for all jobs, and mapped into memory
+
+
+def configured() -> bool:
+    return bool(os.environ.get(GPUS) or os.environ.get(SLURM))
+
+
+def training_device(name: str) -> str:
+    """The kind of device that fits run on. Only the workers need have it, if there are any."""
+    if configured() and name == "cuda":
+        return name
+    return choose_device(name).type
+
+
+def check(device: str) -> None:
+    """Refuse workers that cannot work, before anything is sent to them."""
+    if options := os.environ.get(SLURM):
+        _executor(options)
+    elif gpus := os.environ.get(GPUS):
+        choose_device(device)
+        if not all(gpu.strip().isdigit() for gpu in gpus.split(",")):
+            raise InputError(f"--gpus takes the GPUs' numbers, such as 0,1, not {gpus!r}.")
+
+
+def run_elsewhere(jobs: Mapping[Path, Any]) -> None:
+    """Train each job, which is keyed by the file that it has to leave in the cache."""
+    files = [cache_dir() / "jobs" / f"{result.stem}.job" for result in jobs]
+    for file, job in zip(files, jobs.values(), strict=True):
+        _write(job, file)
+    if options := os.environ.get(SLURM):
+        _on_slurm(files, options)
+    else:
+        _on_gpus(files, os.environ[GPUS].split(","))
+    failures = []
+    for result, file in zip(jobs, files, strict=True):
+        log = file.with_suffix(".log")
+        if result.exists():
+            file.unlink(missing_ok=True)
+            continue
+        lines = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
+        failures.append(f"  cmlib fit {file}\n    {lines[-1] if lines else 'It left no message.'}")
+    if failures:
+        count = f"{len(failures)} of {len(jobs)} fits failed, and the others are kept."
+        raise InputError("\n".join([f"{count} To run one alone:", *failures]))
+
+
+def _work(file: Path, environment: Mapping[str, str]) -> None:
+    with file.with_suffix(".log").open("w") as log:
+        command = [sys.executable, "-m", "cmlib", "fit", str(file)]
+        subprocess.run(command, env={**os.environ, **environment}, stdout=log, stderr=log)
+
+
+def _on_gpus(files: Sequence[Path], gpus: Sequence[str]) -> None:
+    free: SimpleQueue[str] = SimpleQueue()
+    for gpu in gpus:
+        free.put(gpu.strip())
+
+    def on_a_free_gpu(file: Path) -> None:
+        _work(file, {"CUDA_VISIBLE_DEVICES": (gpu := free.get())})
+        free.put(gpu)
+
+    with ThreadPoolExecutor(len(gpus)) as pool:
+        list(pool.map(on_a_free_gpu, files))
+
+
+def _executor(options: str) -> Any:
+    """From `name=value` pairs for submitit's `update_parameters`, and perhaps `cluster=local`."""
+    try:
+        import submitit
+    except ImportError as error:
+        raise InputError('--slurm needs an extra: pip install "benign-leakage[slurm]".') from error
+    try:
+        pairs = dict(pair.split("=", 1) for pair in options.split())
+        settings = {name: int(v) if v.isdigit() else v for name, v in pairs.items()}
+        kind = str(settings.pop("cluster", "slurm"))
+        executor = submitit.AutoExecutor(cache_dir() / "jobs" / "slurm", cluster=kind)
+        executor.update_parameters(**{"name": "cmlib", "timeout_min": 240} | settings)
+    except (AssertionError, NameError, RuntimeError, ValueError) as error:
+        raise InputError(f"Cannot use the Slurm options {options!r}: {error}") from error
+    return executor
+
+
+def _on_slurm(files: Sequence[Path], options: str) -> None:
+    executor = _executor(options)
+    try:
+        submitted = executor.map_array(_work, files, [{}] * len(files))
+    except RuntimeError as error:
+        raise InputError(f"Slurm refused the jobs: {error}") from error
+    for file, job in zip(files, submitted, strict=True):
+        if problem := job.exception():  # waits for it
+            with file.with_suffix(".log").open("a") as log:
+                print(f"\nSlurm job {job.job_id} is {job.state}: {problem!r:.200}", file=log)
+
+
+def _write(job: object, file: Path) -> None:
+    class Pickler(cloudpickle.Pickler):  # cloudpickle, for classes defined in a notebook
+        def persistent_id(self, value: Any) -> str | None:
+            if type(value) is not torch.Tensor or value.nbytes < LARGE:
+                return None
+            path = file.with_name(f"{digest(value)}.npy")
+            if not path.exists():
+                with writing(path) as scratch:
+                    np.save(scratch, value.numpy())
+            return path.name
+
+    Pickler(content := io.BytesIO()).dump(job)
+    with writing(file) as scratch:
+        scratch.write_bytes(content.getvalue())
+
+
+def run_file(file: Path) -> None:
+    """Train the job in a file that `run_elsewhere` wrote. It is a pickle: run only your own."""
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, name: str) -> Any:
+            return torch.from_numpy(np.load(file.with_name(name), "c"))
+
+    try:
+        job = Unpickler(io.BytesIO(file.read_bytes())).load()
+    except (OSError, EOFError, pickle.UnpicklingError) as error:
+        raise InputError(f"Cannot read the job {file}: {error}.") from error
+    job.result()

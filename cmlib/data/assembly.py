@@ -1,0 +1,61 @@
+"""From rows of samples to a data set, whatever they were read from."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+
+from cmlib.data.dataset import SPLITS, Dataset, Split
+from cmlib.data.images import with_images
+from cmlib.data.photos import Photo
+from cmlib.errors import InputError
+
+
+def number_classes(labels: pd.Series, source: object) -> tuple[list[str], np.ndarray]:
+    """The class names, with class 2 before class 10, and each label's place among them."""
+
+    def natural(name: str) -> tuple[list[str | int], str]:
+        return [int(p) if i % 2 else p for i, p in enumerate(re.split(r"(\d+)", name))], name
+
+    names = sorted(labels.unique(), key=natural)
+    if len(names) < 2:
+        raise InputError(f"{source} has a single class, {names[0]!r}: nothing to predict.")
+    return names, pd.Index(names).get_indexer(pd.Index(labels))
+
+
+def check_features(x: np.ndarray, source: object) -> np.ndarray:
+    if x.ndim != 2 or not x.shape[1]:
+        raise InputError(f"{source} has shape {x.shape}, but features must be (samples, width).")
+    for row, column in np.argwhere(~np.isfinite(x))[:1]:
+        raise InputError(f"{source}, row {row} (from 0): feature {column} is {x[row, column]}.")
+    return x
+
+
+def assemble(
+    name: str,
+    backbone: str | None,
+    x: np.ndarray | int,
+    c: np.ndarray,
+    y: np.ndarray,
+    split: np.ndarray,
+    concept_names: list[str],
+    class_names: list[str],
+    photos: Sequence[Photo] = (),
+) -> Dataset:
+    """Sort rows into splits, keeping their order. `x` is features, or the size to decode photos at."""
+    rows = {part: np.flatnonzero(split == part).tolist() for part in SPLITS}
+    features = torch.zeros(len(y), 0) if isinstance(x, int) else torch.tensor(x).float()
+    samples = Split(features, torch.tensor(c).float(), torch.tensor(y).long())
+    train, val, test = (samples[torch.tensor(rows[part], dtype=torch.long)] for part in SPLITS)
+    sorted_photos = {part: [photos[i] for i in rows[part]] for part in SPLITS if photos}
+    pictures = {part: partial(_open, found) for part, found in sorted_photos.items()}
+    data = Dataset(name, train, val, test, concept_names, class_names, backbone, pictures=pictures)
+    return with_images(data, dict(sorted_photos), x) if isinstance(x, int) else data
+
+
+def _open(photos: Sequence[Photo], index: int) -> Image.Image:
+    return photos[index].open()

@@ -1,0 +1,94 @@
+"""What the intervention explorer shows, as numbers."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from cmlib.data.dataset import Dataset
+from cmlib.errors import InputError
+from cmlib.evaluation import encode_all
+from cmlib.models import Bottleneck, ConceptModel
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One model's answer for one sample."""
+
+    probabilities: Tensor  # (classes,)
+    # (k + 1,) what each concept, and last the residual, adds to the top class's score, against an
+    # average sample's. They are signed, and their sizes sum to 1.
+    shares: Tensor
+
+
+class Scene:
+    """Some models, and a split that each has encoded once. The last model places the sliders."""
+
+    def __init__(self, models: Mapping[str, ConceptModel], data: Dataset, split: str) -> None:
+        if not isinstance(models, Mapping) or not models:
+            raise InputError("Give the explorer a dict with at least one name and model.")
+        self.models = {name: copy.deepcopy(model).eval() for name, model in models.items()}
+        self.concept_names, self.class_names = list(data.concept_names), list(data.class_names)
+        self.groups, samples = data.groups, data.split(split)
+        self.c, self.y = samples.c.clone(), samples.y.clone()
+        self.encoded = {name: encode_all(model, samples.x) for name, model in self.models.items()}
+        for name, b in self.encoded.items():
+            if b.probs.shape != self.c.shape:
+                raise InputError(
+                    f"{name} has {b.probs.shape[1]} concepts, and {data.name} {self.c.shape[1]}."
+                )
+        self.average = {
+            name: {k: v.float().mean(0) for k, v in vars(b).items() if isinstance(v, Tensor)}
+            for name, b in self.encoded.items()
+        }
+        self.lead = list(self.models)[-1]
+        with torch.no_grad():
+            guesses = self.models[self.lead].predict(self.encoded[self.lead]).argmax(1).cpu()
+        self.misclassified = (guesses != self.y).nonzero()[:, 0].tolist()
+
+    def start(self, index: int) -> Tensor:
+        return self.encoded[self.lead].probs[index].float().cpu()
+
+    def misread(self) -> list[int]:
+        """The misclassified samples with a wrong concept: those where a correction has work to do."""
+        wrong = ((self.encoded[self.lead].probs.cpu() - self.c).abs() > 0.5).any(1)
+        return [index for index in self.misclassified if wrong[index]]
+
+    @torch.no_grad()
+    def read(self, index: int, values: Tensor) -> dict[str, Reading]:
+        """Each model's answer with the sliders at `values` (k,), which is NaN where untouched."""
+        readings = {}
+        for name, model in self.models.items():
+            b = self.encoded[name][torch.full((len(values) + 2,), index)]
+            own = _rescaled(values, self.start(index), b.probs[0].cpu()).to(b.probs.device)
+            readings[name] = _reading(model, b, own, self.average[name])
+        return readings
+
+
+def _rescaled(values: Tensor, start: Tensor, own: Tensor) -> Tensor:
+    """Models start from different guesses. Each moves from its own to 0 or 1, so that none jumps."""
+    down = own * values / start.clamp(min=1e-12)
+    up = 1 - (1 - own) * (1 - values) / (1 - start).clamp(min=1e-12)
+    return torch.where((values == 0) | (values == 1), values, torch.where(values < start, down, up))
+
+
+def _reading(
+    model: ConceptModel, b: Bottleneck, values: Tensor, average: dict[str, Tensor]
+) -> Reading:
+    """`b` has k + 2 copies of a sample: one to average out each concept, one the residual, one whole."""
+    k, c = len(values), values.repeat(len(values) + 2, 1)
+    c[:k].diagonal().copy_(average["probs"])
+    blurred = {}
+    for field in ("residual", "embeddings"):
+        if (value := getattr(b, field)) is not None:
+            blurred[field] = value.clone()
+            blurred[field][k] = average[field]
+    logits = model.predict(model.intervene(replace(b, **blurred), c.nan_to_num(), ~c.isnan()))
+    logits = logits.float().cpu()
+    score = logits[:, logits[-1].argmax()] - logits.mean(
+        1
+    )  # a constant for all classes is no score
+    parts = score[-1] - score[:-1]
+    return Reading(logits[-1].softmax(0), parts / parts.abs().sum().clamp(min=1e-6))

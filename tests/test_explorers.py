@@ -1,0 +1,141 @@
+import io
+import re
+from dataclasses import replace
+
+import ipywidgets
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+
+import cmlib
+from cmlib.explorers import Explorer
+from cmlib.study import literal
+
+NASTY = r"<script>$\bad$&"
+
+
+@pytest.fixture(autouse=True)
+def callback_errors_fail(monkeypatch):
+    """ipywidgets only logs an error in a button's callback."""
+
+    def call(self, *arguments):
+        for callback in self.callbacks:
+            callback(*arguments)
+
+    monkeypatch.setattr(ipywidgets.CallbackDispatcher, "__call__", call)
+
+
+@pytest.fixture
+def explorer(small, untrained):
+    return cmlib.InterventionExplorer(untrained, small)
+
+
+def assert_shows(explorer, models, data, c=None, mask=None):
+    """Each panel lists the model's own top classes and probabilities."""
+    rows = slice(explorer.sample.value, explorer.sample.value + 1)
+    for name, model in models.items():
+        b = model.encode(data.test.x[rows])
+        p = model.predict(b if c is None else model.intervene(b, c, mask)).softmax(1)[0].detach()
+        torch.testing.assert_close(explorer.readings[name].probabilities, p)
+        shown = re.findall(r">(?:✓ )?([^<]+)</span><span>([\d.]+)%", explorer.panels[name].value)
+        assert [text for text, _ in shown] == [data.class_names[y] for y in p.topk(3).indices]
+        assert [float(v) for _, v in shown] == pytest.approx(
+            100 * p.topk(3).values.numpy(), abs=0.06
+        )
+
+
+def test_every_slider_at_both_ends_shows_the_models_output(explorer, untrained, small):
+    assert_shows(explorer, untrained, small)
+    for concept, slider in enumerate(explorer.sliders):
+        for end in (0.0, 1.0):
+            slider.value = end
+            assert_shows(
+                explorer, untrained, small, torch.full((5,), end), torch.arange(5) == concept
+            )
+        explorer.buttons["reset"].click()
+        assert_shows(explorer, untrained, small)
+
+
+def test_the_buttons_and_the_choice_of_sample(explorer, untrained, small):
+    for index in (explorer.sample.max, explorer.sample.min):
+        explorer.sample.value, truth = index, small.test.c[index]
+        assert_shows(explorer, untrained, small)
+        for done, button in enumerate(explorer.group_buttons.values()):
+            button.click()
+            assert_shows(explorer, untrained, small, truth, torch.arange(5) <= done)
+        explorer.buttons["reset"].click()
+        explorer.buttons["all"].click()
+        assert_shows(explorer, untrained, small, truth)
+        assert [slider.value for slider in explorer.sliders] == truth.tolist()
+    wrong = (list(untrained.values())[-1](small.test.x).argmax(1) != small.test.y).nonzero()[:, 0]
+    explorer.sample.value = int(wrong[-2])
+    for expected in (wrong[-1], wrong[0]):
+        explorer.buttons["next"].click()
+        assert explorer.sample.value == expected
+
+
+def test_no_model_jumps_at_a_first_touch(explorer):
+    before = explorer.readings
+    explorer.sliders[2].value += 1e-3
+    for name, reading in explorer.readings.items():
+        torch.testing.assert_close(
+            reading.probabilities, before[name].probabilities, rtol=0.01, atol=0
+        )
+
+
+def test_the_shares_are_a_linear_predictors_own_terms(explorer, untrained, small):
+    model, index = untrained["hybrid_lint"], explorer.sample.value
+    b, top = model.encode(small.test.x), explorer.readings["hybrid_lint"].probabilities.argmax()
+    w, v = (m.weight[top] - m.weight.mean(0) for m in (model.predictor, model.side_predictor))
+    residual = v @ (b.residual[index] - b.residual.mean(0))
+    terms = torch.cat([w * (b.probs[index] - b.probs.mean(0)), residual[None]])
+    shares = explorer.readings["hybrid_lint"].shares
+    torch.testing.assert_close(shares, terms / terms.abs().sum(), atol=1e-3, rtol=0)
+    assert explorer.readings["independent"].shares[-1].abs() < 1e-3
+
+
+def test_it_owns_its_state_and_never_encodes_again(small, monkeypatch):
+    data = replace(small, test=small.test[torch.arange(9)])
+    model = cmlib.fits.Job(data, cmlib.Recipe(hidden=8)).untrained()
+    explorer = cmlib.InterventionExplorer({"mine": model}, data)
+    explorer.buttons["all"].click()
+    expected = explorer.panels["mine"].value
+    model.predictor.weight.data.zero_()
+    data.test.c.fill_(0.5)
+    monkeypatch.setattr(type(model), "encode", None)
+    explorer.buttons["reset"].click()
+    explorer.buttons["all"].click()
+    assert explorer.panels["mine"].value == expected
+
+
+def test_names_are_text_and_a_photo_is_never_in_the_still_picture(folder):
+    data = cmlib.load_dataset(folder)
+    names = [f"{NASTY}::{NASTY}{i}" for i in range(4)]
+    data = replace(data, concept_names=names, class_names=[f"{NASTY}{i}" for i in range(3)])
+    data.test.c[:, 0] = torch.nan
+    explorer = cmlib.InterventionExplorer({NASTY: cmlib.train(data, cmlib.Recipe(epochs=1))}, data)
+    explorer.buttons["all"].click()
+
+    def texts(widget):
+        own = [widget.value] if isinstance(widget, ipywidgets.HTML) else []
+        return own + [text for child in getattr(widget, "children", []) for text in texts(child)]
+
+    html = "".join(texts(explorer.widget))
+    assert "<script>" not in html and html.count("&lt;script&gt;") > 10 and "unknown" in html
+    still = np.asarray(Image.open(io.BytesIO(explorer._repr_mimebundle_()["image/png"])))[..., :3]
+    assert not (still == data.picture(explorer.sample.value).getpixel((0, 0))).all(2).any()
+    assert not re.search(r"<script|\$", literal(NASTY))
+
+
+def test_a_table_explorer_draws_the_chosen_values_whatever_happens_later():
+    table, drawn = pd.DataFrame({"a": [2, 1, 3], "b": [20, 10, 30]}), []
+    notebook = {"drawn": drawn}
+    exec("def draw(ax, table, a): drawn.append(table.set_index('a').b[a])", notebook)
+    explorer = Explorer(table, notebook["draw"], a=("A", 2))
+    notebook["drawn"], table["b"], images = None, 0, {bytes(explorer.image.value)}
+    for end in (1, 3):
+        explorer.sliders["a"].value = end
+        images.add(bytes(explorer.image.value))
+    assert drawn == [20, 10, 30] and len(images) == 3

@@ -1,0 +1,67 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import safetensors
+import torch
+
+import cmlib
+from cmlib import PRESETS, InputError, saving
+from cmlib.models import CBM, Encoder
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_model_loads_to_identical_predictions(small, untrained, tmp_path, name):
+    model = untrained[name]
+    cmlib.save(model, tmp_path / "model.safetensors")
+    again = cmlib.load(tmp_path / "model.safetensors")
+    assert again.card == model.card and again.card.class_names == small.class_names
+    for mask in (torch.zeros(5, dtype=bool), None):
+        a, b = (
+            m.predict(m.intervene(m.encode(small.test.x), small.test.c, mask))
+            for m in (model, again)
+        )
+        assert torch.equal(a, b)
+
+
+def test_a_file_of_format_1_still_opens():
+    model = cmlib.load(FIXTURES / "model-v1.safetensors")
+    expected = json.loads((FIXTURES / "model-v1.json").read_text())
+    assert (model.card.concept_names, model.card.class_names) == (
+        ["round", "red"],
+        ["apple", "pear"],
+    )
+    assert model.card.recipe.lambda_int == 5
+    torch.testing.assert_close(model(torch.tensor(expected["x"])), torch.tensor(expected["logits"]))
+
+
+def test_a_module_of_your_own_needs_an_instance(small, tmp_path):
+    def new(width=8):
+        return CBM(Encoder(small.val.x, width, 0), 5, 128)
+
+    with pytest.raises(InputError, match="came from cmlib.train"):
+        cmlib.save(new(), tmp_path / "m")
+    model = cmlib.fit(new(), small, replace(PRESETS["joint"], epochs=1))
+    cmlib.save(model, tmp_path / "m")
+    with pytest.raises(InputError, match="pass it as module="):
+        cmlib.load(tmp_path / "m")
+    with pytest.raises(InputError, match="do not fit"):
+        cmlib.load(tmp_path / "m", module=new(9))
+    assert torch.equal(cmlib.load(tmp_path / "m", module=new())(small.test.x), model(small.test.x))
+
+
+def test_newer_damaged_and_foreign_files_are_refused(untrained, tmp_path, monkeypatch):
+    with monkeypatch.context() as future:
+        future.setattr(saving, "FORMAT_VERSION", 2)
+        cmlib.save(untrained["joint"], tmp_path / "newer")
+    with pytest.raises(InputError, match="has format 2, and this cmlib reads up to 1. Upgrade"):
+        cmlib.load(tmp_path / "newer")
+    (tmp_path / "cut").write_bytes((tmp_path / "newer").read_bytes()[:-5])
+    torch.save(untrained["joint"].state_dict(), tmp_path / "pickle")
+    safetensors.torch.save_file({"w": torch.zeros(1)}, tmp_path / "foreign")
+    for name in ("cut", "pickle", "foreign", "absent"):
+        with pytest.raises(InputError, match=f"Cannot read .*{name}"):
+            cmlib.load(tmp_path / name)
