@@ -12,7 +12,9 @@ __version__ = "0.1.0"
 
 def __getattr__(name: str) -> Any:
     """Import the library on first use, so that the command line starts without torch."""
-    if find_spec(f"cmlib.{name}") is None:  # `from cmlib import plots` asks here first
+    if (
+        name.isidentifier() and find_spec(f"cmlib.{name}") is None
+    ):  # `from cmlib import plots` asks here first
         api = import_module("cmlib.api")
         if name == "__all__" or name in api.__all__:
             return getattr(api, name)

@@ -5,6 +5,7 @@ docs/audit.md gives the rule and its thresholds.
 
 import math
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -116,7 +117,7 @@ def _information(
 ) -> tuple[dict[str, pd.DataFrame], list[str]]:
     """The measures in bits, and notes on whatever kept them from being taken in full."""
     tables, problems = {}, []
-    wanted = [measures.task_leakage, measures.concept_leakage]
+    wanted: list[Callable[..., pd.DataFrame]] = [measures.task_leakage, measures.concept_leakage]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         try:
@@ -164,6 +165,6 @@ def _response(before: Tensor, after: Tensor, misread: Tensor) -> Finding:
     net = int((after - before).sum())
     return Finding(
         result,
-        f"A full correction puts {net:+d} predictions right, net, where {count} errors came with a "
-        f"misread concept. A pass needs {FIXED:.0%} of those.",
+        f"A full correction changes the number of right answers by {net:+d}. A pass needs clearly "
+        f"more than {FIXED * count:.0f}: {FIXED:.0%} of the {count} errors that came with a misread concept.",
     )

@@ -18,7 +18,7 @@ BATCH, PICTURES = 1024, 128  # samples in one pass of the encoder
 
 def device_of(model: nn.Module) -> torch.device:
     """Where a model's last layer is: a backbone before it may be elsewhere."""
-    tensors = [*model.parameters()] or [*model.buffers()]
+    tensors: list[Tensor] = [*model.buffers(), *model.parameters()]
     return tensors[-1].device if tensors else torch.device("cpu")
 
 

@@ -32,6 +32,11 @@ MODELS = {
     "joint_loose": ("Joint CBM, λ_c = 1", "#88CCEE", ">"),
     "hybrid_deep": ("Hybrid + L_int, deeper f", "#661100", "s"),
     "hybrid_gated": ("Hybrid + L_int, gated", "#E69F00", "D"),
+    "plain_family": ("Plain Hybrid", "#CC79A7", "X"),  # a family: one setting is being swept
+    "tuned_family": ("Tuned Hybrid", "#D55E00", "o"),
+    "cem_family": ("CEM", "#44AA99", "^"),
+    "dnn_shuffled": ("Labels shuffled", "#44AA99", "v"),
+    "dnn_permuted": ("Table permuted", "#332288", "^"),
     "blackbox": ("Black box", "#888888", "x"),
     "blackbox_masked": ("Black box, masked", "#222222", "d"),
 }
@@ -129,6 +134,10 @@ def sweep(table: pd.DataFrame, x: str, xlabel: str, columns: Sequence[str], titl
     for ax, column in zip(axes, columns, strict=True):
         lines(ax, table, x, column, scale=1 if column.endswith("_bits") else 100)
         ax.set(xlabel=xlabel, ylabel=(METRICS | MORE_METRICS)[column])
+        low, high = ax.get_ylim()
+        if not column.endswith("_bits") and high - low < 10:  # do not magnify noise
+            top = min((low + high) / 2 + 5, 100.5)
+            ax.set_ylim(top - 10, top)
         if values[-1] >= 20:
             ax.set_xscale("symlog", linthresh=1, linscale=0.5)
             ax.set_xticks(values, [f"{value:g}" for value in values])
@@ -151,9 +160,10 @@ def bars(
     figure, axes = plt.subplots(1, len(columns), figsize=size, sharey=True, squeeze=False)
     for ax, (column, heading) in zip(axes[0], columns.items(), strict=True):
         for row, name in enumerate(names):
+            colour = MODELS[name][1] if name in MODELS else "#8899aa"
             values = scale * table.loc[table[by] == name, column].dropna()
             if len(values):
-                ax.barh(row, values.mean(), 0.66, color=style(name, row)["color"], alpha=0.75)
+                ax.barh(row, values.mean(), 0.66, color=colour, alpha=0.75)
                 ax.plot(values, [row] * len(values), ".", color="black", markersize=3)
             text = f"{values.mean():.{digits}f}" if len(values) else "–"
             ax.annotate(text, (1, row), (2, 0), ax.get_yaxis_transform(), "offset points",

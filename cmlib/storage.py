@@ -18,6 +18,7 @@ from filelock import FileLock
 
 from cmlib.errors import InputError
 
+S = TypeVar("S")
 T = TypeVar("T")
 PACKAGE = Path(__file__).resolve().parent
 
@@ -103,8 +104,8 @@ def locked(path: Path) -> Iterator[None]:
 
 def cached(
     path: Path,
-    build: Callable[[], T],
-    save: Callable[[T, Path], object],
+    build: Callable[[], S],
+    save: Callable[[S, Path], object],
     load: Callable[[Path], T],
 ) -> T:
     """Load a cache entry, building it first if it is absent or damaged."""

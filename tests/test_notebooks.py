@@ -13,13 +13,14 @@ from cmlib.runner import find_chapters
 CHAPTERS = {chapter.name: chapter for chapter in find_chapters()}
 # A last cell: forget every other name, and then drive the chapter's explorer.
 DRIVE = """
-for name in [name for name in globals() if name[0] != "_" and name != "explorer"]:
+for name in [name for name in globals() if name[0] != "_" and name not in ("explorer", "torch")]:
     globals()[name] = None
 sliders = explorer.sliders
 for slider in sliders.values() if isinstance(sliders, dict) else sliders[:2]:
     views = set()
-    for trait, end in [("index", 0), ("index", len(slider.options) - 1)] if hasattr(slider, "options") else [("value", 0), ("value", 1)]:
-        setattr(slider, trait, end)
+    options = getattr(slider, "options", [("absent", 0), ("present", 1)])
+    for _, end in (options[0], options[-1]):
+        slider.value = end
         views.add(explorer.picture())
     assert len(views) == 2
 """
@@ -80,7 +81,19 @@ def test_the_main_chapter_on_a_tiny_folder_with_per_sample_concepts(folder, tmp_
 
 
 def test_the_main_chapter_in_the_paper_profile(folder, tmp_path, capfd):
-    options = ["--backbone", "resnet18", "-p", "image_size", "32", "-p", "epochs", "1", "-p", "n_seeds", "1"]
+    options = [
+        "--backbone",
+        "resnet18",
+        "-p",
+        "image_size",
+        "32",
+        "-p",
+        "epochs",
+        "1",
+        "-p",
+        "n_seeds",
+        "1",
+    ]
     record = run("04_incomplete_cub", tmp_path, "--dataset", str(folder), *options, profile="paper")
     assert (record["backbone"], record["image_size"], record["epochs"]) == ("resnet18", 32, 1)
     assert (

@@ -88,11 +88,14 @@ def still(
     drawing: Image.Image | None,
 ) -> Figure:
     figure = Figure((10, 5.6), layout="constrained")
-    above, below = figure.subfigures(2, height_ratios=[1, 1.35])
+    figure.subfigures(2, height_ratios=[1, 1.35])
+    above, below = figure.subfigs
     left, right = above.subplots(1, 2, width_ratios=[1, 2])
     if drawing:
         left.imshow(drawing)
-    left.set_title(f"Sample {index}. Truth: {scene.class_names[scene.y[index]]}", parse_math=False)
+    left.set_title(
+        f"Sample {index}. True class:\n{scene.class_names[scene.y[index]][:34]}", parse_math=False
+    )
     left.axis("off")
 
     rows = range(min(len(values), FEW))
@@ -103,7 +106,7 @@ def still(
     right.set_yticks(rows, map(plots.short, scene.concept_names[:FEW]), parse_math=False)
     right.set(ylim=(len(rows) - 0.5, -0.5), xticks=[0, 1], xticklabels=["absent", "present"])
     right.grid(False)
-    plots.legend(right)
+    right.legend(loc="center left", bbox_to_anchor=(1.01, 0.5), labelspacing=1.2)
 
     axes = below.subplots(2, len(readings), height_ratios=[1, 2], squeeze=False)
     for (top, bottom), (name, reading) in zip(axes.T, readings.items(), strict=True):

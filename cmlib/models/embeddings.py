@@ -35,7 +35,7 @@ class CEM(ConceptModel):
 
 
 class ProbCBM(ConceptModel):
-    """Probabilistic CBM (Kim et al., 2023). docs/training.md lists where it departs from theirs.
+    """Probabilistic CBM (Kim et al., 2023). docs/paper.md lists where it departs from theirs.
 
     A concept's embedding is a Gaussian around a unit vector, and its probability comes from the
     distances to two learnt anchors. An intervention replaces the embedding by an anchor.

@@ -1,15 +1,23 @@
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 
 from cmlib import InputError, load_dataset
 from cmlib.data.dataset import INCOMPLETE_CUB_GROUPS
+from cmlib.data.photos import Photo
 from cmlib.data.splits import complete_split
 
 
 def edit(path, change):
     path.write_text(change(path.read_text("utf-8")), "utf-8")
+
+
+def with_index(text):
+    return pd.read_csv(io.StringIO(text)).to_csv()
 
 
 def test_a_folder_loads_in_file_order_and_is_not_written_to(folder):
@@ -87,6 +95,10 @@ def test_a_class_with_one_sample_keeps_it_for_training():
         lambda text: text.replace("label", " Label ").replace(",val", ", Validation").encode(),
         lambda text: text.replace(",1", ",TRUE").replace(",0", ',"0,0"').encode(),
         lambda text: text.replace("/", "\\").encode(),
+        lambda text: text.replace(",1", ",yes").replace(",0", ",No").replace("::", " :: ").encode(),
+        lambda text: text.replace(",1", ",1.0").encode(),
+        lambda text: with_index(text).encode(),
+        lambda text: with_index(with_index(text)).encode(),
     ],
 )
 def test_tables_as_people_save_them(folder, save):
@@ -111,6 +123,7 @@ def test_labels_stay_text_and_sort_naturally(folder):
         ("samples.csv", "4.png,crow", "4.png,", "line 6: the label is empty"),
         ("samples.csv", "0.png,wren,train", "0.png,wren,dev", "line 2: split is 'dev'"),
         ("samples.csv", "29.png", "0.png", "line 31: images/0.png is in both train and test"),
+        ("samples.csv", "29.png", "../images/0.png", "line 31: .* is in both train and test"),
         ("samples.csv", "label", "species", "no header row with a 'label' column"),
         ("class_concepts.csv", "crow,0,1", "crow,0,2", "line 4: colour::black is '2'"),
         ("class_concepts.csv", "crow,0,1", "crow,0,0,1", "line 4: 6 cells under 5 columns"),
@@ -137,6 +150,50 @@ def test_bad_features_are_refused(folder, features, message):
     np.save(folder / "features-mine.npy", features)
     with pytest.raises(InputError, match=message):
         load_dataset(folder)
+
+
+def test_a_single_class_is_refused(folder):
+    edit(folder / "samples.csv", lambda text: text.replace("crow", "wren").replace("émeu", "wren"))
+    with pytest.raises(InputError, match="samples.csv has a single class, 'wren'"):
+        load_dataset(folder)
+
+
+@pytest.mark.parametrize(
+    ("limit", "message"),
+    [
+        ("tables.MAX_BYTES", "bytes, and the limit is 2"),
+        ("tables.MAX_COLUMNS", "3 columns, and the limit is 2"),
+        ("photos.MAX_PIXELS", r"0.png: it has \(12, 9\) pixels, and the limit is 2"),
+    ],
+)
+def test_sizes_are_limited(folder, colour_backbone, monkeypatch, limit, message):
+    monkeypatch.setattr(f"cmlib.data.{limit}", 2)
+    with pytest.raises(InputError, match=message):
+        load_dataset(folder, "colour")
+
+
+@pytest.mark.parametrize(
+    ("mode", "stored", "suffix", "seen"),
+    [
+        ("L", 90, "png", (90, 90, 90)),
+        ("I;16", 90 * 257, "png", (90, 90, 90)),
+        ("P", (200, 40, 10), "gif", (200, 40, 10)),
+        ("RGBA", (200, 40, 10, 255), "png", (200, 40, 10)),
+        ("RGBA", (200, 40, 10, 0), "png", (255, 255, 255)),
+        ("CMYK", (55, 215, 245, 0), "jpg", (200, 40, 10)),
+    ],
+)
+def test_images_of_every_kind_become_rgb(tmp_path, mode, stored, suffix, seen):
+    Image.new(mode, (8, 8), stored).save(path := tmp_path / f"photo.{suffix}")
+    assert Photo(path).open().getpixel((4, 4)) == pytest.approx(seen, abs=3)
+
+
+def test_a_photo_is_turned_upright(tmp_path):
+    image, exif = Image.new("RGB", (2, 1)), Image.Exif()
+    image.putpixel((0, 0), (255, 0, 0))
+    exif[0x0112] = 6  # to be shown turned clockwise
+    image.save(tmp_path / "photo.png", exif=exif)
+    assert np.asarray(Photo(tmp_path / "photo.png").open())[..., 0].tolist() == [[255], [0]]
 
 
 def test_real_incomplete_cub(real_data):
