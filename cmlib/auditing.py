@@ -33,7 +33,6 @@ def audit(model: ConceptModel, data: Dataset) -> Report:
     c, y = data.test.c.to(b.probs.device), data.test.y.to(b.probs.device)
     with evaluating(model):
         alone, corrected = model.predict(b), model.predict(model.intervene(b, c, None))
-        side_channel = _has_side_channel(model, b, c)
     if alone.shape != (len(y), len(data.class_names)):
         raise InputError(
             f"predict returned shape {tuple(alone.shape)}, not a logit for each of the "
@@ -62,7 +61,7 @@ def audit(model: ConceptModel, data: Dataset) -> Report:
         "localization": _condition(tables.get("localization"), exposed),
         "response": _response(before, after, misread),
     }
-    leaks, why = _leaks(side_channel, tables)
+    leaks, why = _leaks(_has_side_channel(model, b, c), tables)
     verdict = decide(leaks, *(finding.result for finding in findings.values()))
     return Report(verdict, leaks, why, findings, metrics, {"curve": curve, **tables}, notes)
 
@@ -108,7 +107,8 @@ def _auc(b: Bottleneck, c: Tensor) -> Interval:
 def _has_side_channel(model: ConceptModel, b: Bottleneck, c: Tensor) -> bool:
     """Give every sample the same concepts. If f can still tell them apart, something else reaches it."""
     same = c[0].nan_to_num().round().expand_as(c)
-    p = model.predict(model.intervene(b, same, None)).log_softmax(1).clamp(min=-30)
+    with evaluating(model):
+        p = model.predict(model.intervene(b, same, None)).log_softmax(1).clamp(min=-30)
     return bool((p - p[0]).abs().max() > 1e-2)
 
 
@@ -118,10 +118,12 @@ def _information(
     """The measures in bits, and notes on whatever kept them from being taken in full."""
     tables, problems = {}, []
     wanted: list[Callable[..., pd.DataFrame]] = [measures.task_leakage, measures.concept_leakage]
+    if exposed:
+        wanted += [measures.sufficiency, measures.localization]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         try:
-            for measure in wanted + exposed * [measures.sufficiency, measures.localization]:
+            for measure in wanted:
                 tables[measure.__name__] = measure(model, data)
         except InputError as error:
             problems.append(str(error))

@@ -32,12 +32,13 @@ class Checkpoint:
     def __init__(
         self,
         path: str | os.PathLike[str] | None,
+        module: torch.nn.Module,
         data: Dataset,
         recipe: Recipe,
         device: torch.device,
     ) -> None:
         self.path, self.device = Path(path) if path else None, device
-        self.key = digest(recipe, data.fingerprint, device.type) if path else ""
+        self.key = digest(module, recipe, data.fingerprint, device.type) if path else ""
         self._stored = self._read()
         self.progress = Progress(**self._stored.get("progress", {}))
 
@@ -50,7 +51,9 @@ class Checkpoint:
             warnings.warn(f"Starting again: {self.path} is damaged ({error}).", stacklevel=4)
             return {}
         if not isinstance(stored, dict) or stored.get("key") != self.key:
-            raise InputError(f"{self.path} is not a checkpoint of this recipe, data and device.")
+            raise InputError(
+                f"{self.path} is not a checkpoint of this recipe, module, data and device."
+            )
         return stored
 
     def restore(self, *parts: Any) -> Progress:
@@ -74,6 +77,10 @@ class Checkpoint:
             torch.save(state, content := io.BytesIO())  # torch would not report a full disk plainly
             with writing(self.path) as scratch:
                 scratch.write_bytes(content.getbuffer())
+
+    def discard(self) -> None:
+        if self.path:
+            self.path.unlink(missing_ok=True)
 
     def next_stage(self) -> None:
         self.progress = Progress(stage=self.progress.stage + 1)

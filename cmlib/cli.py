@@ -96,7 +96,8 @@ def _prepare(settings: dict[str, Any], chosen: dict[str, Any]) -> Path:
     cluster.check(device)
     options = {name: chosen[name] for name in ("crop", "image_size") if name in chosen}
     images = get_profile(settings["profile"]).fine_tunes
-    data = load_dataset(settings["dataset"], backbone, images=images, device=device, **options)
+    here = "auto" if cluster.configured() else device
+    data = load_dataset(settings["dataset"], backbone, images=images, device=here, **options)
     if images:
         load_backbone(str(data.backbone)).width(data.train.x.shape[-1])
     if backbone and not data.backbone:

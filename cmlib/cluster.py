@@ -6,8 +6,10 @@ Each fit becomes a file, and a worker runs `cmlib fit FILE`. So can you, to repe
 import io
 import os
 import pickle
+import re
 import subprocess
 import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,7 +21,9 @@ import numpy as np
 import torch
 
 from cmlib.devices import choose_device
+from cmlib.encodings import remembering
 from cmlib.errors import InputError
+from cmlib.evaluation import encode_all
 from cmlib.storage import cache_dir, digest, writing
 
 GPUS, SLURM = "CMLIB_GPUS", "CMLIB_SLURM"  # what `cmlib run --gpus` and `--slurm` set
@@ -34,7 +38,10 @@ def training_device(name: str) -> str:
     """The kind of device that fits run on. Only the workers need have it, if there are any."""
     if configured() and name == "cuda":
         return name
-    return choose_device(name).type
+    device = choose_device(name).type
+    if name == "auto" and device == "cpu" and re.search("gpu|gres", os.environ.get(SLURM, "")):
+        return "cuda"  # the jobs ask for GPUs, though this machine has none
+    return device
 
 
 def check(device: str) -> None:
@@ -43,19 +50,31 @@ def check(device: str) -> None:
         _executor(options)
     elif gpus := os.environ.get(GPUS):
         choose_device(device)
-        if not all(gpu.strip().isdigit() for gpu in gpus.split(",")):
-            raise InputError(f"--gpus takes the GPUs' numbers, such as 0,1, not {gpus!r}.")
+        _visible(gpus)
+
+
+def _visible(gpus: str) -> list[str]:
+    """GPUs are numbered as this process sees them, which CUDA_VISIBLE_DEVICES may have narrowed."""
+    count, inherited = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = inherited.split(",") if inherited else [str(i) for i in range(count)]
+    numbers = [gpu.strip() for gpu in gpus.split(",")]
+    if not all(number.isdigit() and int(number) < count for number in numbers):
+        raise InputError(f"--gpus takes numbers below {count}, such as 0,1, not {gpus!r}.")
+    return [names[int(number)] for number in numbers]
 
 
 def run_elsewhere(jobs: Mapping[Path, Any]) -> None:
     """Train each job, which is keyed by the file that it has to leave in the cache."""
     files = [cache_dir() / "jobs" / f"{result.stem}.job" for result in jobs]
-    for file, job in zip(files, jobs.values(), strict=True):
+    for file, (result, job) in zip(files, jobs.items(), strict=True):
+        if result.exists():
+            warnings.warn(f"Rebuilding damaged cache entry {result.name}.", stacklevel=2)
+            result.unlink()
         _write(job, file)
     if options := os.environ.get(SLURM):
         _on_slurm(files, options)
     else:
-        _on_gpus(files, os.environ[GPUS].split(","))
+        _on_gpus(files, _visible(os.environ[GPUS]))
     failures = []
     for result, file in zip(jobs, files, strict=True):
         log = file.with_suffix(".log")
@@ -78,11 +97,16 @@ def _work(file: Path, environment: Mapping[str, str]) -> None:
 def _on_gpus(files: Sequence[Path], gpus: Sequence[str]) -> None:
     free: SimpleQueue[str] = SimpleQueue()
     for gpu in gpus:
-        free.put(gpu.strip())
+        free.put(gpu)
 
     def on_a_free_gpu(file: Path) -> None:
-        _work(file, {"CUDA_VISIBLE_DEVICES": (gpu := free.get())})
-        free.put(gpu)
+        gpu = free.get()
+        try:
+            _work(file, {"CUDA_VISIBLE_DEVICES": gpu})
+        except OSError as error:
+            raise InputError(f"Cannot start the job {file}: {error.strerror}.") from error
+        finally:
+            free.put(gpu)
 
     with ThreadPoolExecutor(len(gpus)) as pool:
         list(pool.map(on_a_free_gpu, files))
@@ -123,7 +147,7 @@ def _write(job: object, file: Path) -> None:
             if type(value) is not torch.Tensor or value.nbytes < LARGE:
                 return None
             path = file.with_name(f"{digest(value)}.npy")
-            if not path.exists():
+            if not path.exists() or path.stat().st_size <= value.nbytes:  # absent, or cut short
                 with writing(path) as scratch:
                     np.save(scratch, value.numpy())
             return path.name
@@ -142,6 +166,8 @@ def run_file(file: Path) -> None:
 
     try:
         job = Unpickler(io.BytesIO(file.read_bytes())).load()
-    except (OSError, EOFError, pickle.UnpicklingError) as error:
+    except (OSError, EOFError, ValueError, pickle.UnpicklingError) as error:
         raise InputError(f"Cannot read the job {file}: {error}.") from error
-    job.result()
+    model = remembering(job.result(), job.device)
+    if job.data.has_images:  # so that the chapter need not run the backbone
+        encode_all(model, job.data.test.x)

@@ -1,5 +1,8 @@
 """Choosing where to compute."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from cmlib.errors import InputError, unknown
@@ -28,3 +31,14 @@ def has_room(tensor: torch.Tensor, device: torch.device) -> bool:
     if device.type == "cuda":
         return tensor.nbytes < torch.cuda.mem_get_info(device)[0] / 2
     return device.type == "cpu" or tensor.nbytes < 2**30
+
+
+@contextmanager
+def explained_if_out_of_memory(advice: str = "Lower image_size") -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise InputError(
+            f"The GPU ran out of memory. {advice}, stop other programs that use it, or use the cpu "
+            "device. Finished fits are kept."
+        ) from error

@@ -17,7 +17,6 @@ BATCH, PICTURES = 1024, 128  # samples in one pass of the encoder
 
 
 def device_of(model: nn.Module) -> torch.device:
-    """Where a model's last layer is: a backbone before it may be elsewhere."""
     tensors: list[Tensor] = [*model.buffers(), *model.parameters()]
     return tensors[-1].device if tensors else torch.device("cpu")
 
@@ -58,7 +57,9 @@ def column_auc(scores: Tensor, c: Tensor) -> np.ndarray:
     """
     present, absent = (c >= 0.5).cpu().numpy(), (c < 0.5).cpu().numpy()
     # Unlabelled samples rank last, where they move nobody else's rank.
-    ranks = rankdata(np.where(present | absent, scores.detach().cpu().numpy(), np.inf), axis=0)
+    ranks = rankdata(
+        np.where(present | absent, scores.detach().cpu().double().numpy(), np.inf), axis=0
+    )
     n1, n0 = present.sum(0), absent.sum(0)
     wins = (ranks * present).sum(0, dtype=float) - n1 * (n1 + 1) / 2  # Mann-Whitney U
     return wins / np.where(n1 * n0 > 0, n1 * n0, np.nan)

@@ -45,7 +45,8 @@ def measure(
     **options: object,
 ) -> pd.DataFrame:
     """`function(model, data)` for every model, on all cores, as one table that starts with `keys`."""
-    results = share([partial(function, model, data, **options) for model in models.values()])
+    tasks = [partial(function, model, data, **options) for model in models.values()]
+    results = [task() for task in tasks] if data.has_images else share(tasks)  # too big to copy
     tables = [pd.DataFrame([r]) if isinstance(r, dict) else r for r in results]
     table = pd.concat(tables, keys=list(models), names=[*keys, None])
     return table.reset_index(list(keys)).reset_index(drop=True)

@@ -7,10 +7,11 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import torch
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from tqdm import tqdm
@@ -63,9 +64,10 @@ class Job:
         key = f"{digest(*parts, device)}-{CODE[:8]}"
         return cache_dir() / "fits" / f"{self.recipe.model}-{key}.safetensors"
 
-    def untrained(self) -> ConceptModel:
+    def untrained(self, pretrained: bool = True) -> ConceptModel:
+        build = self.module or partial(build_model, pretrained=pretrained)
         with one_core(), seeded(self.recipe.seed, torch.device("cpu")):
-            model = (self.module or build_model)(self.data, self.recipe).eval()
+            model = build(self.data, self.recipe).eval()
         vars(model)["card"] = Card.of(self.data, self.recipe, own_module=bool(self.module))
         return model
 
@@ -89,7 +91,9 @@ class Job:
 
     def _cached(self) -> dict[str, ConceptModel]:
         def load(file: Path) -> dict[str, ConceptModel]:
-            models = {str(name): self.untrained() for name in ("kept", *self.snapshots)}
+            models = {
+                str(name): self.untrained(pretrained=False) for name in ("kept", *self.snapshots)
+            }
             nn.ModuleDict(models).load_state_dict(load_file(file))
             return models
 
@@ -144,9 +148,17 @@ def train(
     return job.result() if cache else job.run()
 
 
+def _whole(path: Path) -> bool:
+    try:
+        with safe_open(path, "pt"):
+            return True
+    except (OSError, SafetensorError):
+        return False
+
+
 def train_all(jobs: Sequence[Job]) -> list[ConceptModel]:
     """Every job's result. Each core, GPU or Slurm job that is on offer trains some of them."""
-    missing = [job for job in jobs if not job.path.exists()]
+    missing = [job for job in jobs if not _whole(job.path)]
     if missing and cluster.configured():
         cluster.run_elsewhere({job.path: job for job in missing})
         missing = []

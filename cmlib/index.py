@@ -10,7 +10,7 @@ from cmlib.results import read_provenance
 from cmlib.storage import writing
 
 INTRODUCTION = """\
-# Figures
+# Claims and figures
 
 `cmlib index` writes this page from the folders beside it. Each PNG has the table behind it as a CSV
 of the same name, and `provenance.json` names the data, seeds and versions.

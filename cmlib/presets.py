@@ -35,7 +35,7 @@ def end_to_end(recipe: Recipe) -> Recipe:
     `predictor_lr`. What makes the recipe differ from the others stays as it is.
     """
     fast = recipe.predictor_lr >= SHARED_DEFAULTS["predictor_lr"]
-    sgd = replace(
+    return replace(
         recipe,
         optimizer="sgd",
         schedule="constant",
@@ -48,6 +48,3 @@ def end_to_end(recipe: Recipe) -> Recipe:
         lambda_concept=min(recipe.lambda_concept, 5),
         balance_concepts=True,
     )
-    if recipe.optimizer == "sgd":  # it is there to try the other optimiser
-        return replace(sgd, optimizer="adamw", lr=1e-4, predictor_lr=0.01, weight_decay=0.01)
-    return sgd

@@ -78,10 +78,14 @@ def writing(path: Path) -> Iterator[Path]:
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
-        if os.path.isdir(scratch):
-            shutil.rmtree(scratch)
-        elif os.path.exists(scratch):
-            scratch.unlink()
+        _remove(scratch)
+
+
+def _remove(path: Path) -> None:
+    if os.path.isdir(path):
+        shutil.rmtree(path)
+    elif os.path.isfile(path):
+        path.unlink()
 
 
 @contextmanager
@@ -97,6 +101,9 @@ def locked(path: Path) -> Iterator[None]:
             "Set CMLIB_CACHE to a folder that you can write to."
         ) from error
     try:
+        if not path.exists():  # whatever a killed run left of this entry, nobody is writing it now
+            for scratch in path.parent.glob(f".partial-*-{path.name}"):
+                _remove(scratch)
         yield
     finally:
         lock.release()
@@ -113,6 +120,8 @@ def cached(
         if path.exists():
             try:
                 return load(path)
+            except (InputError, MemoryError):  # not the entry's fault
+                raise
             except Exception as error:  # each format's reader has errors of its own
                 warnings.warn(f"Rebuilding damaged cache entry {path.name}: {error}", stacklevel=2)
         value = build()

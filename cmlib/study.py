@@ -18,11 +18,11 @@ from cmlib import __version__, cluster, plots
 from cmlib.claims import ledger
 from cmlib.data import BUILT_IN
 from cmlib.data.dataset import Dataset
-from cmlib.devices import choose_device
+from cmlib.encodings import remembering
 from cmlib.errors import InputError
 from cmlib.experiments import Fits
 from cmlib.fits import Job, train_all
-from cmlib.models import ConceptModel, ImageEncoder
+from cmlib.models import ConceptModel
 from cmlib.presets import end_to_end
 from cmlib.profiles import get_profile
 from cmlib.recipes import Recipe
@@ -80,9 +80,10 @@ class Study:
 
     def recipe(self, recipe: Recipe, data: Dataset | None = None) -> Recipe:
         """What this run makes of a recipe."""
-        recipe = (
-            end_to_end(recipe) if (data or self.data).has_images else self.profile.scale(recipe)
-        )
+        if not (data or self.data).has_images:
+            recipe = self.profile.scale(recipe)
+        elif not recipe.patience:  # one that stops early was written for fine-tuning already
+            recipe = end_to_end(recipe)
         return replace(recipe, epochs=self.epochs) if self.epochs else recipe
 
     @property
@@ -109,24 +110,20 @@ class Study:
         A `Job` in place of a recipe brings its own data, or its own kind of module.
         """
         jobs = self._jobs(plans, data)
-        return dict(zip(jobs, map(self._placed, train_all(list(jobs.values()))), strict=True))
+        return dict(zip(jobs, map(self._ready, train_all(list(jobs.values()))), strict=True))
 
     def watch(self, plans: Mapping[str, Job]) -> dict[tuple[str, int, int], ConceptModel]:
         """The models as they were after each of their jobs' `snapshots`, by name, seed and epoch."""
         jobs = self._jobs(plans)
         train_all(list(jobs.values()))
         return {
-            (*key, epoch): self._placed(model)
+            (*key, epoch): self._ready(model)
             for key, job in jobs.items()
             for epoch, model in job.history().items()
         }
 
-    def _placed(self, model: ConceptModel) -> ConceptModel:
-        """A chapter works on the CPU, but a backbone is evaluated on a GPU if there is one."""
-        for module in model.modules():
-            if isinstance(module, ImageEncoder):
-                module.to(choose_device("cpu" if self.device == "cpu" else "auto"))
-        return model
+    def _ready(self, model: ConceptModel) -> ConceptModel:
+        return remembering(model, "cpu" if self.device == "cpu" else "auto")
 
     def _jobs(
         self, plans: Mapping[str, Recipe | Job], data: Dataset | None = None

@@ -13,7 +13,7 @@ from torch.optim.lr_scheduler import ConstantLR, LRScheduler, OneCycleLR
 
 from cmlib.checkpoints import Checkpoint
 from cmlib.data.dataset import Dataset, Split
-from cmlib.devices import choose_device, has_room
+from cmlib.devices import choose_device, explained_if_out_of_memory, has_room
 from cmlib.errors import InputError
 from cmlib.evaluation import accuracy, concept_auc, device_of, encode_all, evaluating
 from cmlib.losses import concept_loss, decorrelation_loss, intervention_loss, task_loss
@@ -75,23 +75,21 @@ def fit(
 
     It comes back in eval mode, on the device it came from, at the epoch chosen on validation
     data. `on_epoch(module, scores)` sees it after every epoch, with its validation scores. The file
-    `checkpoint` is written after every epoch, and the same call goes on from it.
+    `checkpoint` is written after every epoch, so that an interrupted call can go on from it.
     """
     home, where = device_of(module), choose_device(device)
-    saved = Checkpoint(checkpoint, data, recipe, where)
-    try:
+    saved = Checkpoint(checkpoint, module, data, recipe, where)
+    with explained_if_out_of_memory(f"Lower batch_size ({recipe.batch_size}) or image_size"):
         module.to(where)
         train, val = (s.to(where) if has_room(s.x, where) else s for s in (data.train, data.val))
         with seeded(recipe.seed, where):
             for stage in stages(recipe)[saved.progress.stage :]:
                 _run(module, train, val, recipe, stage, on_epoch, saved)
                 saved.next_stage()
-    except torch.OutOfMemoryError as error:
-        raise InputError(
-            f"The {where.type} device ran out of memory. Lower batch_size ({recipe.batch_size}) or "
-            "image_size, or stop other programs that use it. Finished fits are kept."
-        ) from error
-    vars(module).setdefault("card", Card.of(data, recipe, own_module=True))
+    saved.discard()
+    old = getattr(module, "card", None)  # a library model is rebuilt from the recipe that made it
+    built_by = old.recipe if isinstance(old, Card) and not old.own_module else None
+    vars(module)["card"] = Card.of(data, built_by or recipe, own_module=not built_by)
     return module.to(home).eval()
 
 

@@ -126,3 +126,19 @@ def test_the_wrong_thing_to_audit_is_explained(small, untrained):
         cmlib.audit(nn.Linear(32, 128), small)
     with pytest.raises(InputError, match="other concept_names"):
         cmlib.audit(untrained["joint"], small.keep_groups("crest"))
+
+
+def test_half_precision_is_measured_and_a_single_logit_is_explained(few):
+    class Half(HandBuilt):
+        def encode(self, x):
+            b = super().encode(x)
+            return Bottleneck.from_logits(b.logits.bfloat16())
+
+        def predict(self, b):
+            return b.probs.float() @ self.world.concepts.T
+
+    model = Half(few.world, [])
+    assert cmlib.audit(model, few).verdict == "leak-free"
+    model.predict = lambda b: b.probs.sum(1)
+    with pytest.raises(InputError, match="For one binary logit"):
+        cmlib.audit(model, few)

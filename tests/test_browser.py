@@ -72,6 +72,7 @@ def test_a_slider_in_jupyterlab_changes_the_prediction(page, lab):
     page.evaluate("void window.jupyterapp.commands.execute('notebook:run-all-cells')")
     handle, panel = page.locator(".noUi-handle").first, page.locator(".classes").first
     handle.scroll_into_view_if_needed()
+    start = handle.get_attribute("aria-valuenow")
     for direction in (-1, 1):
         before = panel.inner_text()
         handle.hover()
@@ -82,6 +83,8 @@ def test_a_slider_in_jupyterlab_changes_the_prediction(page, lab):
         page.mouse.up()
     playwright.expect(handle).to_have_attribute("aria-valuenow", "1.0")
     playwright.expect(panel).not_to_have_text(before, use_inner_text=True, timeout=60_000)
+    page.get_by_role("button", name="Reset").click()
+    playwright.expect(handle).to_have_attribute("aria-valuenow", start, timeout=60_000)
     assert page.locator("[data-mime-type='application/vnd.jupyter.error']").count() == 0
 
 

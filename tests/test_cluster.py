@@ -9,6 +9,7 @@ import cmlib
 from cmlib import InputError, Recipe, cluster, fits
 from cmlib.cli import main
 from cmlib.fits import Job, train_all
+from cmlib.study import Study
 
 QUICK = Recipe(hidden=16, epochs=2)
 
@@ -20,7 +21,8 @@ def test_a_job_array_fills_the_cache_and_a_failure_can_be_rerun_alone(small, tmp
         def __init__(self, data, recipe):
             import os
 
-            assert os.environ["WORKER"] == "healthy", "a broken node"
+            if os.environ["WORKER"] != "healthy":
+                raise RuntimeError("a broken node")
             super().__init__(cmlib.recipes.build_encoder(data, recipe), 5, 128)
 
     monkeypatch.setenv(cluster.SLURM, "cluster=local timeout_min=5")
@@ -49,7 +51,9 @@ def test_each_gpu_trains_one_fit_at_a_time(small, monkeypatch):
             main(command[3:])
         together.wait()
 
-    monkeypatch.setenv(cluster.GPUS, "2,5")
+    monkeypatch.setenv(cluster.GPUS, "0,2")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3,5")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     monkeypatch.setattr(subprocess, "run", worker)
     train_all([Job(small, replace(QUICK, seed=seed), device="cpu") for seed in range(4)])
     assert sorted(used[:2]) == sorted(used[2:]) == ["2", "5"]
@@ -60,3 +64,20 @@ def test_bad_slurm_options_are_refused_before_anything_runs(options, capsys):
     pytest.importorskip("submitit")
     assert main(["run", "04", "--slurm", options]) == 2
     assert "Cannot use the Slurm options" in capsys.readouterr().err
+
+
+def test_jobs_that_ask_for_a_gpu_use_it_though_this_machine_has_none(monkeypatch):
+    monkeypatch.setattr(cluster, "choose_device", lambda name: torch.device("cpu"))
+    for options, device in (("gpus_per_node=1", "cuda"), ("cpus_per_task=1", "cpu")):
+        monkeypatch.setenv(cluster.SLURM, options)
+        assert cluster.training_device("auto") == device
+
+
+def test_after_the_workers_a_chapter_never_runs_a_backbone(pictures, monkeypatch):
+    monkeypatch.setenv(cluster.SLURM, "cluster=local")
+    monkeypatch.setattr(cluster, "_on_slurm", lambda files, _: list(map(cluster.run_file, files)))
+    study = Study("test", pictures, "paper", "cpu", "", n_seeds=1, epochs=1)
+    (model,) = study.train({"hybrid": Recipe()}).values()
+    expected = cmlib.train(pictures, study.recipe(Recipe()), device="cpu")(pictures.test.x)
+    model.encoder.network = None
+    assert torch.equal(model(pictures.test.x), expected)

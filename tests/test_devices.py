@@ -77,8 +77,8 @@ def test_cuda_learns_with_the_data_kept_or_streamed(small, monkeypatch, room):
 
 
 @cuda
-def test_a_chapter_keeps_only_the_backbone_on_the_gpu(pictures):
+def test_a_chapter_fine_tunes_on_the_gpu_and_leaves_nothing_there(pictures):
     study = Study("test", pictures, "paper", "cuda", "", n_seeds=1, epochs=2)
     (model,) = study.train({"hybrid": PRESETS["hybrid_lint"]}).values()
-    assert model.encoder.mean.is_cuda and model(pictures.test.x).is_cpu
+    assert model(pictures.test.x).is_cpu and model.encoder.mean.is_cpu
     assert len(cmlib.intervention_curve(model, pictures)) == 4

@@ -18,9 +18,14 @@ def quick(name, epochs=2):
     return replace(end_to_end(PRESETS[name]), epochs=epochs)
 
 
-def test_photos_are_decoded_once_in_the_order_of_the_table(folder, pictures, monkeypatch):
+def test_photos_are_decoded_once_in_the_order_of_the_table(folder, pictures, cache, monkeypatch):
     assert (pictures.test.x.dtype, pictures.test.x.shape) == (torch.uint8, (6, 3, 16, 16))
     assert pictures.test.x[:, :, 0, 0].tolist() == [[8 * row, 0, 0] for row in range(24, 30)]
+    entry = next(cache.glob("images/*.u8"))
+    entry.unlink()
+    entry.write_text("cut short")
+    with pytest.warns(UserWarning, match="damaged cache entry"):
+        cmlib.load_dataset(folder, images=True, image_size=16)
     monkeypatch.setattr(images, "resized", None)
     again = cmlib.load_dataset(folder, images=True, image_size=16)
     assert torch.equal(again.train.x, pictures.train.x) and again.backbone == PAPER_BACKBONE
@@ -89,7 +94,9 @@ def test_a_checkpoint_resumes_the_schedule_and_belongs_to_one_fit(small, tmp_pat
 
     with pytest.raises(ZeroDivisionError):
         fit(checkpoint=path, on_epoch=lambda _, scores: 1 / (scores["epoch"] - 2))
-    assert torch.equal(fit(checkpoint=path)(small.val.x), fit()(small.val.x))
+    halfway = path.read_bytes()
+    assert torch.equal(fit(checkpoint=path)(small.val.x), fit()(small.val.x)) and not path.exists()
+    path.write_bytes(halfway)
     with pytest.raises(InputError, match="not a checkpoint of this recipe"):
         fit(replace(recipe, seed=1), checkpoint=path)
     path.write_bytes(path.read_bytes()[:99])

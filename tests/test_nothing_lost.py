@@ -73,6 +73,7 @@ for seed in range(2):
     assert [job.path.exists() for job in jobs] == [True, False]
     for job in jobs:
         assert torch.equal(job.result()(small.test.x), job.run()(small.test.x))
+    assert not list(cache.glob("fits/.partial-*"))
 
 
 def test_killed_while_writing_figures(tmp_path):

@@ -65,3 +65,10 @@ def test_newer_damaged_and_foreign_files_are_refused(untrained, tmp_path, monkey
     for name in ("cut", "pickle", "foreign", "absent"):
         with pytest.raises(InputError, match=f"Cannot read .*{name}"):
             cmlib.load(tmp_path / name)
+
+
+def test_a_model_that_is_fitted_again_is_saved_with_its_new_names(small, tmp_path):
+    renamed = replace(small, concept_names=list("abcde"))
+    model = cmlib.train(small, cmlib.Recipe(hidden=8, epochs=1))
+    cmlib.save(cmlib.fit(model, renamed, cmlib.Recipe(epochs=1)), tmp_path / "m")
+    assert cmlib.load(tmp_path / "m").card.concept_names == list("abcde")

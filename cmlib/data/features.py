@@ -9,7 +9,7 @@ from tqdm.auto import tqdm
 
 from cmlib.data.backbones import Backbone, canonical, load_backbone
 from cmlib.data.photos import Photo, contents, reading, resized
-from cmlib.devices import choose_device
+from cmlib.devices import choose_device, explained_if_out_of_memory
 from cmlib.storage import cache_dir, cached, digest
 
 PREPROCESSING = "whole photo, bicubic, v1"  # in the cache key: change it with `_extract`
@@ -17,6 +17,7 @@ CHUNK, BATCH = 256, 32  # photos per cache entry (all that an interruption loses
 
 
 @torch.inference_mode()
+@explained_if_out_of_memory("Choose a smaller backbone")
 def _extract(photos: Sequence[Photo], get: Callable[[], Backbone], device: str) -> np.ndarray:
     backbone, where = get(), choose_device(device)
     network = backbone.network.eval().to(where)

@@ -1,5 +1,6 @@
 """Data sets that hold pictures in place of features, for fine-tuning."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -15,7 +16,7 @@ from cmlib.data.backbones import canonical, load_backbone
 from cmlib.data.dataset import SPLITS, Dataset
 from cmlib.data.features import PREPROCESSING
 from cmlib.data.photos import Photo, contents, reading, resized
-from cmlib.devices import choose_device
+from cmlib.devices import choose_device, explained_if_out_of_memory
 from cmlib.models import ImageEncoder
 from cmlib.storage import cache_dir, cached, digest, locked, writing
 
@@ -25,7 +26,10 @@ def _decoded(picture: Callable[[int], Image.Image], n: int, size: int, key: obje
     path = cache_dir() / "images" / f"{digest(key, size, PREPROCESSING)}.u8"
     shape = n, 3, size, size
     with locked(path):
-        if not path.exists() or path.stat().st_size != np.prod(shape):
+        if path.exists() and path.stat().st_size != np.prod(shape):
+            warnings.warn(f"Rebuilding damaged cache entry {path.name}.", stacklevel=2)
+            path.unlink()
+        if not path.exists():
             with writing(path) as scratch, scratch.open("wb") as file, ThreadPoolExecutor() as pool:
                 each = pool.map(lambda i: resized(picture(i), (size, size)), range(n))
                 for pixels in tqdm(each, "decoding", n, unit=" pictures", delay=2):
@@ -51,6 +55,7 @@ def frozen(data: Dataset, device: str = "auto") -> Dataset:
         return data
 
     @torch.no_grad()
+    @explained_if_out_of_memory()
     def extract(x: Tensor) -> np.ndarray:
         backbone = load_backbone(str(data.backbone))
         encoder = ImageEncoder(backbone.network, backbone.mean, backbone.std, width=0)

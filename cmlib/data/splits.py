@@ -18,11 +18,12 @@ def complete_split(split: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
     """Fill in an array of "train", "val", "test" and "".
 
     If no row is marked test, or val, a fifth of the pool becomes that split. The pool is the
-    unmarked rows, or the training rows when all are marked. What stays unmarked is for training.
+    unmarked rows, and the training rows too if they are more. What stays unmarked is for training.
     """
     split = split.astype("U5")
     rng = np.random.default_rng(seed)
-    pool = np.flatnonzero(split == ("" if (split == "").any() else "train"))
+    unmarked, training = split == "", split == "train"
+    pool = np.flatnonzero(unmarked if unmarked.sum() >= training.sum() else unmarked | training)
     split[pool] = "train"
     # Shuffle within each class, then take every fifth row: stratified, and exact in total.
     pool = pool[np.lexsort((rng.random(len(pool)), y[pool]))]

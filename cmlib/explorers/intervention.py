@@ -56,7 +56,9 @@ class InterventionExplorer(views.Shown):
         self._image = w.Image(layout={"max_width": "190px", "max_height": "190px"})
         self._image.layout.object_fit = "contain"
         self._label = w.HTML()
-        self.panels = {name: w.HTML(layout={"flex": "1 1 0", "min_width": "0"}) for name in models}
+        self.panels = {
+            name: w.HTML(layout={"flex": "1 1 0", "margin": "10px 18px 4px 2px"}) for name in models
+        }
         self.widget = self._arranged()
         self.reset()
 
@@ -87,7 +89,9 @@ class InterventionExplorer(views.Shown):
         if self._open:
             self._image.value = views.png(self._thumbnail())
         name = escape(scene.class_names[scene.y[index]])
-        self._label.value = f'<div style="line-height:1.4">True class: <b>{name}</b></div>'
+        self._label.value = (
+            f'<div style="line-height:1.4;overflow-wrap:anywhere">True class: <b>{name}</b></div>'
+        )
         for mark, truth in zip(self._truths, scene.c[index].tolist(), strict=True):
             word = {0: "absent", 1: "present"}.get(truth, f"{truth:.2f}".replace("nan", "unknown"))
             mark.value = f"truth: <b>{word}</b>"

@@ -41,7 +41,7 @@ def sufficiency(model: ConceptModel, data: Dataset, *, probes_only: bool = False
         on_x = probes.class_scores(x, torch.cat([seen.y, data.train.y]), folds, seen.n_classes)
         if not probes_only:
             on_r += [seen.corrected] if residual.shape[1] else []
-            on_x += [seen.run(train(features, WITNESS), held)[1]]
+            on_x += [seen.run(train(features, WITNESS, device="cpu"), held)[1]]
         blind = seen.bits(prior)
         left, right = (seen.bits(seen.blend(prior, s)) - blind for s in (on_r, on_r + on_x))
         right = max(left, right, key=torch.Tensor.mean)  # R is made from X, so it cannot know more
@@ -49,7 +49,9 @@ def sufficiency(model: ConceptModel, data: Dataset, *, probes_only: bool = False
         return pd.DataFrame([compare(left, right) | certified.columns("certified")])
 
     return cached_table(
-        "sufficiency", (seen.key, probes_only or Job(features, WITNESS).path.name), build
+        "sufficiency",
+        (seen.key, probes_only or Job(features, WITNESS, device="cpu").path.name),
+        build,
     )
 
 

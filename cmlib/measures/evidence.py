@@ -4,6 +4,7 @@ import json
 import math
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -61,7 +62,8 @@ def held_out(data: Dataset) -> Split:
         if alone.float().mean() > 0.02:
             raise InputError(f"{problem}. Give these classes more samples, or remove them.")
         warnings.warn(f"{problem}. The estimates leave these classes out.", stacklevel=2)
-    return samples[~alone]
+        samples = samples[~alone]
+    return samples
 
 
 class Evidence:
@@ -80,10 +82,11 @@ class Evidence:
 
     def run(self, model: ConceptModel, x: Tensor) -> tuple[Bottleneck, Tensor]:
         """A model's bottleneck, and its logits with every concept corrected, on the CPU."""
-        with one_core(), evaluating(model):
+        with nullcontext() if x.dim() == 4 else one_core(), evaluating(model):
             b = encode_all(model, x)
             logits = model.predict(model.intervene(b, self.c.to(b.probs.device), None))
         parts = {name: value.cpu() for name, value in vars(b).items() if isinstance(value, Tensor)}
+        parts = {name: v.float() if v.is_floating_point() else v for name, v in parts.items()}
         for name, value in (parts | {"prediction": logits}).items():
             if (value.isnan() if name in ("logits", "prediction") else ~value.isfinite()).any():
                 raise InputError(f"Cannot measure this model: NaN or infinity in its {name}.")
@@ -129,7 +132,8 @@ class Evidence:
             return self.prior.masked_fill(row[self.y, None] != row, probes.RULED_OUT).log_softmax(1)
         # Otherwise count the labels seen with each concept vector, and let probes fill the gaps.
         # True concepts cannot have been memorised, so the training samples may help.
-        train = self.data.train[~self.data.train.c.isnan().any(1)]
+        train = replace(self.data.train, x=self.data.train.c)  # x is not needed, and may be large
+        train = train[~train.c.isnan().any(1)]
         c, y = torch.cat([self.c, train.c])[:, columns], torch.cat([self.y, train.y])
         folds = torch.cat([self.folds, torch.full_like(train.y, -1)])
         row, counted = c.unique(dim=0, return_inverse=True)[1], torch.zeros_like(self.prior)

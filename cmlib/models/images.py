@@ -29,10 +29,7 @@ def augment(pixels: Tensor) -> Tensor:
 
 
 class ImageEncoder(nn.Module):
-    """uint8 pictures (n, 3, h, w) to a backbone's features. Like dropout, it augments in training.
-
-    The backbone may stay on a GPU while the rest of the model and the pictures are on the CPU.
-    """
+    """uint8 pictures (n, 3, h, w) to a backbone's features. Like dropout, it augments in training."""
 
     mean: Tensor
     std: Tensor

@@ -22,8 +22,9 @@ POSITIONS = (0.0, torch.nan, 1.0)  # absent, the model's own guess, present
 PAGE = """\
 <h1>Correct a model yourself</h1>
 <p>Three models have looked at a bird and guessed its traits. The first passes on only those traits.
-The other two also have a side channel, and only the last was trained to listen. Move a slider to
-overrule a guess. Which models change their minds?</p>
+The other two also have a side channel, and only the last was trained to listen. In the middle, a
+slider leaves each model its own guess, and shows the last model's. Move it left for absent, or right
+for present. Which models change their minds?</p>
 <div id="explorer"><noscript>This page needs JavaScript.</noscript></div>
 <p class="note">The aviary is a generated world, and the models are from seed 0. These are the first
 test birds on which the last model misreads a trait and names the wrong species, so they are harder

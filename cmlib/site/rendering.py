@@ -19,8 +19,10 @@ NOTE = (
 
 
 def _mathml(tex: str, display: str) -> str:
-    """Chromium ignores `mathvariant`, so the one script letter that we use is spelt out."""
-    return convert(tex.replace(r"\mathcal{L}", "ℒ"), display=display)
+    """Chromium ignores `mathvariant` and draws a bar too faintly, so those two are spelt out."""
+    mathml = convert(tex.replace(r"\mathcal{L}", "ℒ"), display=display)
+    barred = r"<mover><mrow>(<mi>\w</mi>)</mrow><mo[^>]*>&#x000AF;</mo></mover>"
+    return re.sub(barred, r'<mrow class="barred">\1</mrow>', mathml)
 
 
 class _Renderer(IPythonRenderer):

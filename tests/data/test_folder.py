@@ -67,6 +67,7 @@ def test_keep_groups_and_incomplete(folder):
         (["train"] * 50 + ["test"] * 50, (40, 10, 50)),
         (["train"] * 50 + ["val"] * 50, (40, 50, 10)),
         ([""] * 50 + ["test"] * 50, (40, 10, 50)),
+        ([""] + ["train"] * 49 + ["test"] * 50, (40, 10, 50)),
     ],
 )
 def test_what_is_missing_of_a_split_is_drawn_stratified_and_seeded(marks, sizes):
