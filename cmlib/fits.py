@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -184,7 +185,7 @@ def forecast(jobs: Sequence[Job]) -> str:
     epoch = per_sample * (len(job.data.train) + len(job.data.val) / 3)
     epochs = sum(other.recipe.epochs * len(stages(other.recipe)) for other in jobs)
     return (
-        f"\nFine-tuning on a CPU: an epoch takes about {tqdm.format_interval(epoch)}, and the next "
-        f"{len(jobs)} fits up to {epoch * epochs / 3600:.1f} hours. A GPU, a smaller image_size or "
-        "fewer epochs is faster. If you stop it, it goes on from its last epoch."
+        f"\nFine-tuning on a CPU: an epoch takes about {epoch:.0f} s, so the next {len(jobs)} "
+        f"fit(s) take up to {timedelta(seconds=round(epoch * epochs))} (h:mm:ss). A GPU, a smaller "
+        "image_size or fewer epochs is faster. If you stop it, it goes on from its last epoch."
     )

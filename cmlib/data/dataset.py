@@ -155,5 +155,5 @@ class Dataset:
 
     def incomplete(self) -> "Dataset":
         """The 7 groups of incomplete CUB if this set has them all, and otherwise this set."""
-        is_cub = set(INCOMPLETE_CUB_GROUPS) <= set(self.groups)
-        return self.keep_groups(INCOMPLETE_CUB_GROUPS) if is_cub else self
+        found = [group for group in self.groups if group.lower() in INCOMPLETE_CUB_GROUPS]
+        return self.keep_groups(found) if len(found) == len(INCOMPLETE_CUB_GROUPS) else self

@@ -6,7 +6,7 @@ import pytest
 import torch
 from PIL import Image
 
-from cmlib import InputError, load_dataset
+from cmlib import InputError, load_dataset, make_dataset
 from cmlib.data.dataset import INCOMPLETE_CUB_GROUPS
 from cmlib.data.photos import Photo
 from cmlib.data.splits import complete_split
@@ -54,6 +54,9 @@ def test_keep_groups_and_incomplete(folder):
     assert torch.equal(kept.val.c, data.val.c[:, [0, 2, 3]])
     assert kept.fingerprint != data.fingerprint
     assert data.incomplete() is data
+    names = [f"{group.upper()}::a" for group in ("has_size", *INCOMPLETE_CUB_GROUPS)]
+    shouted = make_dataset(np.eye(20), np.ones((20, 8)), np.arange(20) % 2, concept_names=names)
+    assert shouted.incomplete().concept_names == names[1:]
     with pytest.raises(InputError, match="'sise'.*size, colour, flies"):
         data.keep_groups(["sise"])
     with pytest.raises(InputError, match="at least one"):
