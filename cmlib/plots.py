@@ -132,15 +132,15 @@ def sweep(table: pd.DataFrame, x: str, xlabel: str, columns: Sequence[str], titl
     figure, axes = panels(len(columns), width=2.9 + 1.8 / len(columns), height=3.1)
     values = sorted(table[x].unique())
     for ax, column in zip(axes, columns, strict=True):
+        if values[-1] >= 20:
+            ax.set_xscale("symlog", linthresh=1, linscale=0.5)
+            ax.set_xticks(values, [f"{value:g}" for value in values])
         lines(ax, table, x, column, scale=1 if column.endswith("_bits") else 100)
         ax.set(xlabel=xlabel, ylabel=(METRICS | MORE_METRICS)[column])
         low, high = ax.get_ylim()
         if not column.endswith("_bits") and high - low < 10:  # do not magnify noise
             top = min((low + high) / 2 + 5, 100.5)
             ax.set_ylim(top - 10, top)
-        if values[-1] >= 20:
-            ax.set_xscale("symlog", linthresh=1, linscale=0.5)
-            ax.set_xticks(values, [f"{value:g}" for value in values])
     legend(axes[-1])
     figure.suptitle(title)
     return figure

@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -26,3 +27,11 @@ def test_relative_links_lead_somewhere():
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
     ]
     assert links and [link for link in links if not link.exists()] == []
+
+
+def test_the_readme_repeats_the_computed_verdicts():
+    row = r"^\| (C\d+|L) \|[^|]+\| ([^|]+) \| ([^|]+) \| ([^|]+) \|$"
+    claims, *columns = zip(*re.findall(row, PAGES[0].read_text("utf-8"), re.M), strict=True)
+    for folder, verdicts in zip(("aviary", "digits", "cub2010-200-resnet18"), columns, strict=True):
+        ledger = pd.read_csv(ROOT / "figures" / folder / "claims.csv")
+        assert (claims, verdicts) == (tuple(ledger["claim"]), tuple(ledger["verdict"]))
