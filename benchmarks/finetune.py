@@ -18,7 +18,9 @@ def main(source: str, image_size: str, epochs: str) -> None:
     for name in ("independent", "hybrid_lint"):
         preset = cmlib.PRESETS[name]
         recipe = replace(cmlib.end_to_end(preset), epochs=int(epochs))
-        for kind, on, how in (("frozen", frozen(data), preset), ("fine-tuned", data, recipe)):
+        adam = replace(recipe, optimizer="adamw", lr=1e-3, predictor_lr=0.01, weight_decay=0.01)
+        runs = ("frozen", frozen(data), preset), ("SGD", data, recipe), ("AdamW", data, adam)
+        for kind, on, how in runs:
             started = time.monotonic()
             results = evaluate({(f"{name}, {kind}", how.seed): cmlib.train(on, how)}, on)[0]
             print(
