@@ -10,7 +10,8 @@ dependencies:
   - timm>=1
   - cloudpickle
   - filelock
-  - ipykernel
+  - huggingface_hub
+  - ipykernel>=6.30
   - ipywidgets>=8
   - jupyterlab>=4
   - latex2mathml
@@ -23,11 +24,11 @@ dependencies:
   - pillow>=10.1
   - platformdirs
   - pooch
+  - psutil
   - requests
   - safetensors
   - scikit-learn
   - scipy
-  - seaborn
   - tqdm
   - pip
   - pip:

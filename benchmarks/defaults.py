@@ -12,7 +12,7 @@ from dataclasses import replace
 import pandas as pd
 
 import cmlib
-from cmlib.experiments import evaluate, summarise
+from cmlib.course.experiments import evaluate, summarise
 from cmlib.fits import Job, train_all
 
 SEEDS = (0, 1)

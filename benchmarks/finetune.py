@@ -8,8 +8,8 @@ import time
 from dataclasses import replace
 
 import cmlib
-from cmlib.data.images import frozen
-from cmlib.experiments import evaluate
+from cmlib.data.photos.pixels import frozen
+from cmlib.course.experiments import evaluate
 
 
 def main(source: str, image_size: str, epochs: str) -> None:

@@ -15,9 +15,9 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.timing import in_turn
 from cmlib import PRESETS, Dataset, end_to_end
 from cmlib.data import features
-from cmlib.data.backbones import load_backbone
+from cmlib.data.photos.backbones import load_backbone
 from cmlib.data.dataset import Split
-from cmlib.data.photos import Photo
+from cmlib.data.photos.files import Photo
 from cmlib.recipes import build_model
 from cmlib.training import make_optimizer, objective, stages
 

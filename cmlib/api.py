@@ -1,19 +1,18 @@
 """What `import cmlib` offers."""
 
-from cmlib.auditing import audit
+from cmlib.course.explorers import InterventionExplorer
 from cmlib.data import load_dataset
 from cmlib.data.arrays import make_dataset
 from cmlib.data.dataset import Dataset
 from cmlib.errors import InputError
-from cmlib.explorers import InterventionExplorer
 from cmlib.fits import train
 from cmlib.interventions import intervention_curve
 from cmlib.losses import intervention_loss
+from cmlib.measures.audit import audit
 from cmlib.models import Bottleneck, ConceptModel
-from cmlib.presets import PRESETS, end_to_end
-from cmlib.recipes import Recipe
-from cmlib.saving import load, save
+from cmlib.recipes import PRESETS, Recipe, end_to_end
 from cmlib.training import fit
+from cmlib.training.saving import load, save
 
 __all__ = [
     "PRESETS",

@@ -1,32 +1,70 @@
-"""Choosing where to compute."""
+"""Where to compute, and how to make it repeat."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import torch
+from torch import Tensor, nn
 
 from cmlib.errors import InputError, unknown
 
 DEVICES = ("auto", "cpu", "cuda", "mps")
+CPU = torch.device("cpu")
+SMALL = 2_000_000  # weights: below this, a step is a few small products, and a core can take a fit
 
 
-def choose_device(name: str = "auto") -> torch.device:
-    """The device with that name. `auto` is the first of CUDA, MPS and CPU that works here."""
+def choose_device(name: str = "auto", small: bool = False) -> torch.device:
+    """The device with that name. `auto` is the first of CUDA, MPS and CPU that works here.
+
+    For `small` work, `auto` is the CPU.
+    """
     if name not in DEVICES:
         raise unknown("device", name, DEVICES)
-    works = {
-        "cuda": torch.cuda.is_available(),
-        "mps": torch.backends.mps.is_available(),
-        "cpu": True,
-    }
-    if name == "auto":
-        name = next(kind for kind, available in works.items() if available)
-    elif not works[name]:
+    if name == "cpu" or (name == "auto" and small):
+        return CPU
+    if name in ("auto", "cuda") and torch.cuda.is_available():
+        if not (problem := _cuda_problem()):
+            return torch.device("cuda")
+        if name == "cuda":
+            raise InputError(problem)
+        warnings.warn(f"{problem} Using the CPU.", stacklevel=1)
+    if name in ("auto", "mps") and torch.backends.mps.is_available():
+        return torch.device("mps")
+    if name != "auto":
         raise InputError(f"PyTorch finds no {name} device on this machine. Use cpu or auto.")
-    return torch.device(name)
+    return CPU
 
 
-def has_room(tensor: torch.Tensor, device: torch.device) -> bool:
+@cache
+def _cuda_problem() -> str:
+    """PyTorch calls a GPU available even if it was built with no kernels for it, so we try one."""
+    try:
+        (torch.ones(1, device="cuda") + 1).item()
+    except RuntimeError as error:
+        return (
+            f"PyTorch {torch.__version__} cannot compute on this GPU "
+            f"({str(error).splitlines()[0]}). Install a build that suits the GPU and its driver."
+        )
+    return ""
+
+
+def device_for(model: nn.Module, name: str, pictures: bool) -> torch.device:
+    """Where to train. Under `auto`, a small model on features stays on the CPU if it is there."""
+    weights = sum(parameter.numel() for parameter in model.parameters())
+    return choose_device(name, small=not pictures and weights < SMALL and device_of(model) == CPU)
+
+
+def half_precision(device: torch.device) -> torch.dtype | None:
+    """What a backbone trains in on a CUDA device: bf16 if it has that, and otherwise float16."""
+    if device.type != "cuda":
+        return None
+    has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if has_bf16 else torch.float16
+
+
+def has_room(tensor: Tensor, device: torch.device) -> bool:
     """Whether to keep a whole split on the device, or else send it over one batch at a time."""
     if device.type == "cuda":
         return tensor.nbytes < torch.cuda.mem_get_info(device)[0] / 2
@@ -34,11 +72,44 @@ def has_room(tensor: torch.Tensor, device: torch.device) -> bool:
 
 
 @contextmanager
-def explained_if_out_of_memory(advice: str = "Lower image_size") -> Iterator[None]:
+def one_core() -> Iterator[None]:
+    """Sums split over threads round differently, so one thread keeps a result off the core count.
+
+    Small layers gain little from more threads anyway: a sweep runs a fit on each core instead.
+    """
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
     try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed torch for a block, and give the caller's random state back afterwards."""
+    on_cpu = device.type == "cpu"
+    with torch.random.fork_rng([] if on_cpu else [device], device_type=device.type):
+        (torch.default_generator.manual_seed if on_cpu else torch.manual_seed)(seed)
+        yield
+
+
+def device_of(model: nn.Module) -> torch.device:
+    tensors: list[Tensor] = [*model.buffers(), *model.parameters()]
+    return tensors[-1].device if tensors else CPU
+
+
+@contextmanager
+def visiting(model: nn.Module, device: torch.device, advice: str) -> Iterator[None]:
+    """The model on `device` for a block, and then back. `advice` is for when memory runs out."""
+    home = device_of(model)
+    try:
+        model.to(device)
         yield
     except torch.OutOfMemoryError as error:
         raise InputError(
             f"The GPU ran out of memory. {advice}, stop other programs that use it, or use the cpu "
             "device. Finished fits are kept."
         ) from error
+    finally:
+        model.to(home)

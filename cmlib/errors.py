@@ -1,10 +1,14 @@
-"""The one exception that means "your input needs fixing"."""
+"""The errors that the command line reports in words, with no traceback."""
 
 from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """Bad input. The command line prints the message, with no traceback, and exits with 2."""
+    """Bad input. The command exits with 2."""
+
+
+class ChapterError(RuntimeError):
+    """A cell of a chapter failed. The command exits with 1."""
 
 
 def unknown(kind: str, name: object, valid: Iterable[object]) -> InputError:

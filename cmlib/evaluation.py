@@ -7,18 +7,17 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy.stats import rankdata
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cmlib.data.dataset import Split
+from cmlib.devices import device_of
 from cmlib.errors import InputError
 from cmlib.models import Bottleneck, ConceptModel
+from cmlib.progress import Progress
 
+Scores = dict[str, float]
 BATCH, PICTURES = 1024, 128  # samples in one pass of the encoder
-
-
-def device_of(model: nn.Module) -> torch.device:
-    tensors: list[Tensor] = [*model.buffers(), *model.parameters()]
-    return tensors[-1].device if tensors else torch.device("cpu")
 
 
 @contextmanager
@@ -34,11 +33,11 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
-def encode_all(model: ConceptModel, x: Tensor) -> Bottleneck:
-    """One pass of the encoder over `x`, in batches, on the model's device."""
+def encode_all(model: ConceptModel, *inputs: Tensor) -> Bottleneck:
+    """One pass of the encoder over the inputs, in order and in batches, on the model's device."""
+    batches = [batch for x in inputs for batch in x.split(BATCH if x.dim() == 2 else PICTURES)]
     with evaluating(model):
-        batches = x.split(BATCH if x.dim() == 2 else PICTURES)
-        parts = [model.encode(batch.to(device_of(model))) for batch in batches]
+        parts = [model.encode(x.to(device_of(model))) for x in Progress("Encoding", batches)]
     if not isinstance(parts[0], Bottleneck):
         raise InputError(f"encode must return a cmlib.Bottleneck, not {type(parts[0]).__name__}.")
     present = [name for name, value in vars(parts[0]).items() if isinstance(value, Tensor)]
@@ -55,20 +54,43 @@ def column_auc(scores: Tensor, c: Tensor) -> np.ndarray:
     Soft labels count as present from 0.5, and missing ones are left out. A concept that takes
     only one value has no AUC, and gets NaN.
     """
-    present, absent = (c >= 0.5).cpu().numpy(), (c < 0.5).cpu().numpy()
-    # Unlabelled samples rank last, where they move nobody else's rank.
-    ranks = rankdata(
-        np.where(present | absent, scores.detach().cpu().double().numpy(), np.inf), axis=0
-    )
-    n1, n0 = present.sum(0), absent.sum(0)
-    wins = (ranks * present).sum(0, dtype=float) - n1 * (n1 + 1) / 2  # Mann-Whitney U
-    return wins / np.where(n1 * n0 > 0, n1 * n0, np.nan)
+    scores, c = scores.detach().cpu().double().T.contiguous(), c.cpu().T  # (k, n)
+    present, absent = c >= 0.5, c < 0.5
+    n_absent = absent.sum(1, keepdim=True)
+    # For each sample, count the samples without the concept that score lower. A tie counts half.
+    rivals = torch.where(absent, scores, math.inf).sort().values
+    below = torch.searchsorted(rivals, scores)
+    below_or_level = torch.searchsorted(rivals, scores, right=True).minimum(n_absent)
+    wins = ((below + below_or_level) * present).sum(1).double() / 2
+    auc = wins / (present.sum(1) * n_absent[:, 0])
+    return auc.masked_fill(scores.isnan().any(1), math.nan).numpy()
 
 
-def concept_auc(b: Bottleneck, c: Tensor) -> float:
-    """The mean ROC-AUC of the encoder's scores, over the concepts that have one."""
-    each = column_auc(b.logits, c)
+def concept_auc(b: Bottleneck, c: Tensor, thresholded: bool = False) -> float:
+    """The mean ROC-AUC of the encoder's scores, over the concepts that have one.
+
+    `thresholded` first turns each score into a yes or a no, which gives a balanced accuracy.
+    """
+    each = column_auc(b.logits > 0 if thresholded else b.logits, c)
     return math.nan if np.isnan(each).all() else float(np.nanmean(each))
+
+
+def validate(model: ConceptModel, split: Split) -> Scores:
+    """Accuracy, concept AUC and losses (in nats), in eval mode, from one encoder pass."""
+    b = encode_all(model, split.x)
+    return scores_of(model, b, split.c.to(b.probs.device), split.y.to(b.probs.device))
+
+
+def scores_of(model: ConceptModel, b: Bottleneck, c: Tensor, y: Tensor) -> Scores:
+    with evaluating(model):
+        alone, corrected = model.predict(b), model.predict(model.intervene(b, c, None))
+    return {
+        "concept_auc": concept_auc(b, c),
+        "accuracy": accuracy(alone, y),
+        "full_intervention_accuracy": accuracy(corrected, y),
+        "task_loss": F.cross_entropy(alone, y).item(),
+        "intervention_loss": F.cross_entropy(corrected, y).item(),
+    }
 
 
 def accuracy_ceiling(table: Tensor, frequency: Tensor) -> float:

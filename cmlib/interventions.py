@@ -12,6 +12,7 @@ from cmlib.data.dataset import Dataset
 from cmlib.errors import InputError, unknown
 from cmlib.evaluation import accuracy, encode_all, evaluating
 from cmlib.models import Bottleneck, ConceptModel
+from cmlib.progress import Progress
 
 POLICIES = ("random", "uncertain", "oracle")
 
@@ -49,7 +50,7 @@ def intervention_curve(
     )
     members = members.to(y.device)  # (parts, k)
 
-    def one_curve() -> list[float]:
+    def one_curve(unaided: float) -> list[float]:
         answers = expert_answers(samples.c, parts, expert_error, generator).to(y.device)
 
         def predict(mask: Tensor) -> Tensor:
@@ -65,17 +66,19 @@ def intervention_curve(
         else:
             order = _greedy_order(predict, members, y)
         turn = order.argsort(1)[:, members.int().argmax(0)]  # (n, k): when each concept is reached
-        return [accuracy(predict(turn < n), y) for n in range(len(parts) + 1)]
+        return [unaided, *(accuracy(predict(turn < n), y) for n in range(1, len(parts) + 1))]
 
     with evaluating(model):
-        curves = [one_curve() for _ in range(repeats if policy == "random" or expert_error else 1)]
+        unaided = accuracy(model.predict(b), y)
+        draws = range(repeats if policy == "random" or expert_error else 1)
+        curves = [one_curve(unaided) for _ in Progress("Curves", draws)]
     return pd.DataFrame({"n_corrected": range(len(parts) + 1), "accuracy": np.mean(curves, 0)})
 
 
 def _greedy_order(predict: Callable[[Tensor], Tensor], members: Tensor, y: Tensor) -> Tensor:
     """For each sample, the parts in the order that lowers the true label's loss most at each step."""
     done, order = members.new_zeros(len(y), members.shape[1]), []
-    for _ in members:
+    for _ in Progress("Oracle: step", members):
         losses = [
             F.cross_entropy(predict(done | part), y, reduction="none").masked_fill(
                 (done & part).any(1), torch.inf

@@ -12,22 +12,34 @@ from cmlib.models import Bottleneck, ConceptModel
 
 
 def task_loss(
-    model: ConceptModel, b: Bottleneck, c: Tensor, y: Tensor, randint: float = 0
+    model: ConceptModel,
+    b: Bottleneck,
+    c: Tensor,
+    y: Tensor,
+    randint: float = 0,
+    together: bool = False,
 ) -> Tensor:
-    """L_y. With RandInt, each concept is first set to its true value with that probability."""
+    """L_y. With RandInt, each concept is first set to its true value with that probability.
+
+    With `together`, one draw decides for all of a sample's concepts.
+    """
     if randint:
-        b = model.intervene(b, c, torch.rand_like(c) < randint)
+        draws = torch.rand_like(c[:, :1]).expand_as(c) if together else torch.rand_like(c)
+        b = model.intervene(b, c, draws < randint)
     return F.cross_entropy(model.predict(b), y)
 
 
-def concept_loss(b: Bottleneck, c: Tensor, balance: Tensor | None = None) -> Tensor:
+def concept_loss(
+    b: Bottleneck, c: Tensor, balance: Tensor | None = None, weight: Tensor | None = None
+) -> Tensor:
     """L_c: binary cross-entropy, averaged over the labels that are not missing.
 
-    `balance` (k,) is the weight of each concept's "present" against its "absent".
+    `balance` (k,) is the weight of each concept's "present" against its "absent", and
+    `weight` (k,) that of its whole loss against the other concepts'.
     """
     known = ~c.isnan()
     each = F.binary_cross_entropy_with_logits(
-        b.logits, c.nan_to_num(), reduction="none", pos_weight=balance
+        b.logits, c.nan_to_num(), weight, reduction="none", pos_weight=balance
     )
     return (each * known).sum() / known.sum().clamp(min=1)
 

@@ -1,6 +1,5 @@
 """Where the cache lives, how its entries are named, and writes that are whole or absent."""
 
-import ast
 import hashlib
 import os
 import re
@@ -9,7 +8,6 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,7 +16,6 @@ from filelock import FileLock
 
 from cmlib.errors import InputError
 
-S = TypeVar("S")
 T = TypeVar("T")
 PACKAGE = Path(__file__).resolve().parent
 
@@ -38,28 +35,17 @@ def cache_dir() -> Path:
 
 
 def digest(*parts: Any) -> str:
-    """A short hash of tensors and bytes by content, and of anything else by its repr."""
+    """A short hash of tensors, arrays and bytes by content, and of anything else by its repr."""
     total = hashlib.sha256()
     for part in parts:
         if hasattr(part, "detach"):
             total.update(repr((part.dtype, part.shape)).encode())
             part = part.detach().cpu().contiguous().numpy().data
+        elif hasattr(part, "__array__"):
+            part = part.__array__().tolist()
         content = part if isinstance(part, bytes | memoryview) else repr(part).encode()
         total.update(hashlib.sha256(content).digest())
     return total.hexdigest()[:24]
-
-
-def code_version(*patterns: str) -> str:
-    """A hash of the library's source files that match, so that an edit retires what they made.
-
-    Comments, docstrings and layout do not count.
-    """
-    files = [file for pattern in patterns for file in sorted(PACKAGE.glob(pattern))]
-    trees = [ast.parse(file.read_bytes()) for file in files]
-    for node in (node for tree in trees for node in ast.walk(tree)):
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-            node.value.value = None
-    return digest(version("torch"), *map(ast.dump, trees))
 
 
 def safe_name(name: str) -> str:
@@ -70,18 +56,23 @@ def safe_name(name: str) -> str:
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
     """Yield a scratch path, for a file or a folder, that becomes `path` only if all goes well."""
+    if os.path.isdir(path):
+        raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file in it.")
     scratch = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
         scratch.replace(path)
     except OSError as error:
+        about = Path(error.filename or scratch)
+        if not (about.is_relative_to(scratch) or path.is_relative_to(about)):
+            raise  # it is about some other file that the block used
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
-        _remove(scratch)
+        remove(scratch)
 
 
-def _remove(path: Path) -> None:
+def remove(path: Path) -> None:
     if os.path.isdir(path):
         shutil.rmtree(path)
     elif os.path.isfile(path):
@@ -103,28 +94,31 @@ def locked(path: Path) -> Iterator[None]:
     try:
         if not path.exists():  # whatever a killed run left of this entry, nobody is writing it now
             for scratch in path.parent.glob(f".partial-*-{path.name}"):
-                _remove(scratch)
+                remove(scratch)
         yield
     finally:
         lock.release()
 
 
-def cached(
-    path: Path,
-    build: Callable[[], S],
-    save: Callable[[S, Path], object],
-    load: Callable[[Path], T],
-) -> T:
-    """Load a cache entry, building it first if it is absent or damaged."""
+def stored(path: Path, load: Callable[[Path], T]) -> T | None:
+    """A cache entry, or None if there is none. A damaged one is removed, with a warning."""
+    if not path.exists():
+        return None
+    try:
+        return load(path)
+    except (InputError, MemoryError):  # not the entry's fault
+        raise
+    except Exception as error:  # each format's reader has errors of its own
+        warnings.warn(f"Rebuilding damaged cache entry {path.name}: {error}", stacklevel=2)
+        remove(path)
+        return None
+
+
+def cached(path: Path, build: Callable[[Path], object], load: Callable[[Path], T]) -> T:
+    """Load a cache entry. If it is absent or damaged, `build` first writes it to the path given."""
     with locked(path):
-        if path.exists():
-            try:
-                return load(path)
-            except (InputError, MemoryError):  # not the entry's fault
-                raise
-            except Exception as error:  # each format's reader has errors of its own
-                warnings.warn(f"Rebuilding damaged cache entry {path.name}: {error}", stacklevel=2)
-        value = build()
+        if (entry := stored(path, load)) is not None:
+            return entry
         with writing(path) as scratch:
-            save(value, scratch)
+            build(scratch)
         return load(path)  # a first run sees exactly what later runs will

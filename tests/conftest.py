@@ -11,7 +11,7 @@ from PIL import Image
 from cmlib.data.aviary import aviary
 from cmlib.evaluation import encode_all
 from cmlib.fits import Job
-from cmlib.presets import PRESETS
+from cmlib.recipes import PRESETS
 
 matplotlib.use("Agg")
 
@@ -21,7 +21,7 @@ def cache(tmp_path, monkeypatch):
     """Each test has an empty cache, and none can reach the real CUB address."""
     monkeypatch.setenv("CMLIB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("CMLIB_CUB_URL", "no-such-scheme://cub")
-    monkeypatch.setattr("cmlib.parallel.SLOW", float("inf"))  # no helpers on a busy machine
+    monkeypatch.setattr("cmlib.fits.cores.SLOW", float("inf"))  # no helpers on a busy machine
     with patch.dict(os.environ):  # `cmlib run` sets variables for its kernels
         yield tmp_path / "cache"
 
@@ -95,7 +95,7 @@ def pictures(folder, monkeypatch):
     from torch import nn
 
     from cmlib import load_dataset
-    from cmlib.data.backbones import Backbone
+    from cmlib.data.photos.backbones import Backbone
 
     def tiny(name, pretrained=True):
         layers = nn.Conv2d(3, 6, 3), nn.BatchNorm2d(6), nn.ReLU(), nn.AdaptiveAvgPool2d(1)

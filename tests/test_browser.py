@@ -13,8 +13,8 @@ import nbformat
 import pytest
 import torch
 
-from cmlib.runner import find_chapters
-from cmlib.site import build_site, explorer
+from cmlib.cli.runner import find_chapters
+from cmlib.cli.site import build_site, explorer
 
 playwright = pytest.importorskip("playwright.sync_api")
 NASTY = "<script>document.title='ran'</script>$a$&amp;"

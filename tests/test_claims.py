@@ -2,9 +2,9 @@ import pandas as pd
 import pytest
 
 from cmlib import InputError
-from cmlib.claims import CLAIMS, ledger
-from cmlib.index import index_page, write_index
-from cmlib.results import write_claims, write_provenance, write_table
+from cmlib.course.claims import CLAIMS, ledger
+from cmlib.cli.index import index_page, write_index
+from cmlib.course.results import write_claims, write_provenance, write_table
 from cmlib.storage import checkout
 
 

@@ -7,7 +7,7 @@ import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
 from cmlib.cli import main
-from cmlib.runner import Chapter, ChapterError, default_out
+from cmlib.cli.runner import Chapter, ChapterError, default_out
 
 
 @pytest.fixture(autouse=True)

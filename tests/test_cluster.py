@@ -9,7 +9,7 @@ import cmlib
 from cmlib import InputError, Recipe, cluster, fits
 from cmlib.cli import main
 from cmlib.fits import Job, train_all
-from cmlib.study import Study
+from cmlib.course.study import Study
 
 QUICK = Recipe(hidden=16, epochs=2)
 

@@ -9,7 +9,7 @@ import cmlib
 from cmlib import PRESETS, InputError, end_to_end, training
 from cmlib.cli import main
 from cmlib.fits import Job
-from cmlib.study import Study
+from cmlib.course.study import Study
 from cmlib.training import make_optimizer, objective, stages
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")

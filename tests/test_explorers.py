@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 
 import cmlib
-from cmlib.explorers import Explorer
-from cmlib.study import literal
+from cmlib.course.explorers import Explorer
+from cmlib.course.study import literal
 
 NASTY = r"<script>$\bad$&"
 

@@ -8,7 +8,7 @@ import torchvision
 import cmlib
 from cmlib import PRESETS, InputError, Recipe, end_to_end, training
 from cmlib.data import images
-from cmlib.data.backbones import PAPER_BACKBONE, load_backbone
+from cmlib.data.photos.backbones import PAPER_BACKBONE, load_backbone
 from cmlib.fits import Job, train_all
 from cmlib.losses import concept_loss
 from cmlib.models.images import augment

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 import cmlib
 from cmlib import Bottleneck, InputError
-from cmlib.experiments import evaluate
+from cmlib.course.experiments import evaluate
 from cmlib.interventions import curve_area, expert_answers
 from cmlib.measures.handbuilt import HandBuilt
 

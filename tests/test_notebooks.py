@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from cmlib.cli import main
-from cmlib.runner import find_chapters
+from cmlib.cli.runner import find_chapters
 
 CHAPTERS = {chapter.name: chapter for chapter in find_chapters()}
 # A last cell: forget every other name, and then drive the chapter's explorer.

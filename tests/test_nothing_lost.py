@@ -15,8 +15,8 @@ from PIL import Image
 import cmlib
 from cmlib import InputError, fits
 from cmlib.data import features
-from cmlib.data.photos import Photo
-from cmlib.results import write_figure, write_table
+from cmlib.data.photos.files import Photo
+from cmlib.course.results import write_figure, write_table
 
 # Dies half-way through writing its second file.
 KILLED = """

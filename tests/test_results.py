@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from cmlib import InputError
-from cmlib.results import read_provenance, write_provenance, write_table
+from cmlib.course.results import read_provenance, write_provenance, write_table
 from cmlib.storage import writing
 
 

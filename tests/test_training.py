@@ -11,7 +11,7 @@ from cmlib import PRESETS, Bottleneck, InputError, Recipe, training
 from cmlib.data.aviary import aviary
 from cmlib.data.dataset import Split
 from cmlib.devices import choose_device
-from cmlib.experiments import ceiling, evaluate
+from cmlib.course.experiments import ceiling, evaluate
 from cmlib.fits import Job
 from cmlib.losses import concept_loss, decorrelation_loss, task_loss
 from cmlib.training import Stage, objective, validate

@@ -8,13 +8,13 @@ import io
 import os
 import sys
 import tempfile
-from pathlib import Path
 
 import nbformat
 from PIL import Image
 
-from cmlib.parallel import TUNING
-from cmlib.runner import find_chapters
+from cmlib.cli.chapters import find_chapters
+from cmlib.cli.runner import Run, run_all
+from cmlib.processes import TUNING
 from cmlib.storage import writing
 
 
@@ -33,6 +33,11 @@ def tidy(notebook: nbformat.NotebookNode) -> None:
         "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
         "language_info": {"name": "python"},
     }
+    notebook.cells = [c for c in notebook.cells if "injected-parameters" not in c.metadata.tags]
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    for number, cell in enumerate(code, 1):
+        for numbered in (cell, *(o for o in cell.outputs if "execution_count" in o)):
+            numbered.execution_count = number
     for cell in notebook.cells:
         cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.get("tags") else {}
         for output in list(cell.get("outputs", [])):
@@ -47,14 +52,15 @@ def tidy(notebook: nbformat.NotebookNode) -> None:
 
 def main(wanted: list[str]) -> None:
     os.environ.update(TUNING)
-    for chapter in find_chapters(wanted):
-        with tempfile.TemporaryDirectory() as folder:
-            chapter.run({}, Path(folder), cell_timeout=3600)
-            notebook = nbformat.read(Path(folder, "executed", chapter.path.name), as_version=4)
-        tidy(notebook)
-        with writing(chapter.path) as scratch:
-            nbformat.write(notebook, scratch)
-        print(f"{chapter.name}: {chapter.path.stat().st_size // 1000} KB", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        runs = [Run(each, {"profile": "laptop", "out": folder}) for each in find_chapters(wanted)]
+        run_all(runs, side_by_side=True)
+        for run in runs:
+            notebook = nbformat.read(run.executed, as_version=4)
+            tidy(notebook)
+            with writing(run.chapter.path) as scratch:
+                nbformat.write(notebook, scratch)
+            print(f"{run.chapter.name}: {run.chapter.path.stat().st_size // 1000} KB")
 
 
 if __name__ == "__main__":

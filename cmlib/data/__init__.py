@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from cmlib.data import aviary, digits
-from cmlib.data.backbones import PAPER_BACKBONE
 from cmlib.data.cub import find_root, load_cub
 from cmlib.data.dataset import Dataset
 from cmlib.data.folder import load_folder
-from cmlib.data.images import with_images
+from cmlib.data.photos.backbones import PAPER_BACKBONE
+from cmlib.data.photos.pixels import with_images
 from cmlib.errors import InputError
 
 BUILT_IN: dict[str, Callable[..., Dataset]] = {"aviary": aviary.aviary, "digits": digits.digits}

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pooch
 import requests
-from tqdm.auto import tqdm
 
 from cmlib.errors import InputError
+from cmlib.progress import Progress
 from cmlib.storage import writing
 
 TIMEOUT = (4, 60)  # seconds to connect, and to wait for the next bytes
@@ -16,8 +16,8 @@ TIMEOUT = (4, 60)  # seconds to connect, and to wait for the next bytes
 
 def download(url: str, sha256: str, path: Path) -> None:
     """Fetch a gzip file to `path`, which appears only if its hash is right."""
-    fetch = pooch.HTTPDownloader(progressbar=True, chunk_size=1 << 20, timeout=TIMEOUT)
-    with writing(path) as scratch:
+    with writing(path) as scratch, Progress("Downloading", total=1, unit_scale=True) as bar:
+        fetch = pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 20, timeout=TIMEOUT)
         try:
             fetch(url, str(scratch), None)
         except requests.HTTPError as error:
@@ -44,7 +44,7 @@ def unpack(archive: Path, folder: Path) -> None:
         scratch.mkdir()
         try:
             with tarfile.open(archive) as tar:
-                for member in tqdm(tar, desc="unpacking", unit=" files", delay=2):
+                for member in Progress("Unpacking files:", tar):
                     if member.name.startswith(("/", "\\")):  # the filter would only strip it
                         raise tarfile.AbsolutePathError(member)
                     tar.extract(member, scratch, filter="data")

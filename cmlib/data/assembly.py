@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 
 from cmlib.data.dataset import SPLITS, Dataset, Split
-from cmlib.data.images import with_images
-from cmlib.data.photos import Photo
+from cmlib.data.photos.files import Photo
+from cmlib.data.photos.pixels import with_images
 from cmlib.errors import InputError
 
 

@@ -8,10 +8,10 @@ import pandas as pd
 
 from cmlib.data.archives import download, unpack
 from cmlib.data.assembly import assemble
-from cmlib.data.backbones import DEFAULT_BACKBONE, PAPER_BACKBONE
 from cmlib.data.dataset import Dataset
-from cmlib.data.features import extract_features
-from cmlib.data.photos import Photo
+from cmlib.data.photos.backbones import DEFAULT_BACKBONE, PAPER_BACKBONE
+from cmlib.data.photos.features import extract_features
+from cmlib.data.photos.files import Photo
 from cmlib.data.splits import complete_split
 from cmlib.errors import InputError
 from cmlib.storage import cache_dir, digest, locked

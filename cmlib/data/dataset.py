@@ -71,6 +71,7 @@ class Dataset:
     backbone: str | None = None  # what made the features, or is to be fine-tuned on the pictures
     world: "World | None" = None  # the distribution that a generated set was drawn from
     pictures: Mapping[str, Callable[[int], Image.Image]] = field(default_factory=dict)
+    centre_cropped: bool = False  # whether the held-out pictures are the middles of their photos
 
     def __repr__(self) -> str:
         kind = f"pictures for {self.backbone}" if self.has_images else f"{self.backbone} features"

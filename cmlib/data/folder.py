@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from cmlib.data.assembly import assemble, check_features, number_classes
-from cmlib.data.backbones import DEFAULT_BACKBONE, PAPER_BACKBONE
 from cmlib.data.dataset import Dataset
-from cmlib.data.features import extract_features
-from cmlib.data.photos import Photo
+from cmlib.data.photos.backbones import DEFAULT_BACKBONE, PAPER_BACKBONE
+from cmlib.data.photos.features import extract_features
+from cmlib.data.photos.files import Photo
 from cmlib.data.splits import read_split
 from cmlib.data.tables import concept_values, read_table
 from cmlib.errors import InputError

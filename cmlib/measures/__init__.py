@@ -1,11 +1,13 @@
 """Leakage and benignity in bits. docs/measures.md says how far each number can be trusted."""
 
+from cmlib.measures import exact
 from cmlib.measures.benignity import conflict, localization, overall, sufficiency
 from cmlib.measures.leakage import concept_leakage, leakage_scores, task_leakage
 
 __all__ = [
     "concept_leakage",
     "conflict",
+    "exact",
     "leakage_scores",
     "localization",
     "overall",

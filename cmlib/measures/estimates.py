@@ -18,7 +18,7 @@ class Estimate:
 
     @classmethod
     def of(cls, per_sample: Tensor) -> "Estimate":
-        values = per_sample.double()
+        values = per_sample.cpu().double()  # Apple's GPUs have no float64
         return cls(values.mean().item(), values.std().item() / math.sqrt(len(values)))
 
     @property

@@ -1,89 +1,75 @@
 """What every estimator starts from: a model's encoding of the samples it was not trained on."""
 
-import json
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
 
-import pandas as pd
 import torch
 from torch import Tensor
 
-from cmlib.data.dataset import Dataset, Split
+from cmlib.data.dataset import Dataset
+from cmlib.devices import one_core
 from cmlib.errors import InputError
 from cmlib.evaluation import encode_all, evaluating
-from cmlib.fits import one_core
 from cmlib.measures import probes
 from cmlib.models import Bottleneck, ConceptModel
-from cmlib.storage import cache_dir, cached, code_version, digest
+from cmlib.storage import digest
 
-CODE = code_version("measures/*.py")
 MIN_SAMPLES, MIN_PER_CLASS = 100, 4  # the second is an average
 
 
-def cached_table(name: str, key: object, build: Callable[[], pd.DataFrame]) -> pd.DataFrame:
-    """A measurement, cached like a fit: by what went in, and by the code."""
-
-    def save(table: pd.DataFrame, path: Path) -> None:
-        path.write_text(json.dumps(table.to_dict("list")))
-
-    path = cache_dir() / "measures" / f"{name}-{digest(key)}-{CODE[:8]}.json"
-    with one_core():
-        return cached(path, build, save, lambda file: pd.DataFrame(json.loads(file.read_text())))
-
-
-def held_out(data: Dataset) -> Split:
-    """The validation and test samples that can be measured on.
+def held_out(data: Dataset) -> tuple[Tensor, Tensor, Tensor]:
+    """Which rows of the validation and then the test split can be measured on, and their c and y.
 
     On training samples a model's representation has memorised the labels, so they would mislead.
     """
-    val, test = data.val, data.test
-    samples = Split(*(torch.cat(p) for p in ((val.x, test.x), (val.c, test.c), (val.y, test.y))))
-    if (unlabelled := samples.c.isnan().any(1)).any():
+    c, y = torch.cat([data.val.c, data.test.c]), torch.cat([data.val.y, data.test.y])
+    rows = torch.arange(len(y))
+    if (unlabelled := c.isnan().any(1)).any():
         warnings.warn(
-            f"Leaving out {int(unlabelled.sum())} of {len(samples)} held-out samples that have a "
+            f"Leaving out {int(unlabelled.sum())} of {len(y)} held-out samples that have a "
             "missing concept label (NaN).",
             stacklevel=2,
         )
-        samples = samples[~unlabelled]
-    counts = samples.y.bincount()
+        rows = rows[~unlabelled]
+    counts = y[rows].bincount()
     needed = max(MIN_SAMPLES, MIN_PER_CLASS * int((counts > 0).sum()))
-    if len(samples) < needed:
+    if len(rows) < needed:
         raise InputError(
-            f"Too few samples to estimate information: {data.name} has {len(samples)} fully "
+            f"Too few samples to estimate information: {data.name} has {len(rows)} fully "
             f"labelled validation and test samples, and needs at least {needed}."
         )
-    if (alone := counts[samples.y] == 1).any():
-        names = ", ".join(repr(data.class_names[y]) for y in samples.y[alone].tolist())
+    if (alone := counts[y[rows]] == 1).any():
+        names = ", ".join(repr(data.class_names[label]) for label in y[rows[alone]].tolist())
         problem = f"A class with one held-out sample is missing from its own probe's folds: {names}"
         if alone.float().mean() > 0.02:
             raise InputError(f"{problem}. Give these classes more samples, or remove them.")
         warnings.warn(f"{problem}. The estimates leave these classes out.", stacklevel=2)
-        samples = samples[~alone]
-    return samples
+        rows = rows[~alone]
+    return rows, c[rows], y[rows]
 
 
 class Evidence:
     """A model's view of the held-out samples, and probes for the label on any part of it."""
 
     def __init__(self, model: ConceptModel, data: Dataset) -> None:
-        self.data, samples = data, held_out(data)
-        self.x, self.c, self.y = samples.x, samples.c, samples.y
+        self.data = data
+        self.rows, self.c, self.y = held_out(data)
         self.n_classes, self.folds = len(data.class_names), probes.stratified_folds(self.y)
-        self.b, self.corrected = self.run(model, self.x)
+        self.b, self.corrected = self.run(model, data)
         self.embeddings_are_slots = getattr(model, "intervention_replaces_embeddings", False)
         encoded = self.corrected, self.embeddings_are_slots, *vars(self.b).values()
-        self.key = digest(data.fingerprint, *encoded)
+        labels = self.c, self.y, data.train.c, data.train.y, data.concept_table
+        self.key = digest(data.concept_names, *labels, *encoded)  # all that the estimates read
         frequency = self.y.bincount(minlength=self.n_classes) / len(self.y)
         self.prior = frequency.log().clamp(min=probes.RULED_OUT).expand(len(self.y), -1)
 
-    def run(self, model: ConceptModel, x: Tensor) -> tuple[Bottleneck, Tensor]:
+    def run(self, model: ConceptModel, data: Dataset) -> tuple[Bottleneck, Tensor]:
         """A model's bottleneck, and its logits with every concept corrected, on the CPU."""
-        with nullcontext() if x.dim() == 4 else one_core(), evaluating(model):
-            b = encode_all(model, x)
+        with nullcontext() if data.has_images else one_core(), evaluating(model):
+            b = encode_all(model, data.val.x, data.test.x)[self.rows]
             logits = model.predict(model.intervene(b, self.c.to(b.probs.device), None))
         parts = {name: value.cpu() for name, value in vars(b).items() if isinstance(value, Tensor)}
         parts = {name: v.float() if v.is_floating_point() else v for name, v in parts.items()}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import fields
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,9 @@ from cmlib.data.dataset import Dataset
 from cmlib.data.world import World
 from cmlib.errors import InputError
 from cmlib.evaluation import accuracy_ceiling
+from cmlib.measures.caching import cached_tensor
 from cmlib.measures.estimates import Estimate
+from cmlib.storage import digest
 
 Names = str | Sequence[str]
 
@@ -77,6 +80,19 @@ def view_information(
     A view is a matrix (m, t) that mixes the t noisy traits into m numbers. The identity is all of
     X. The only error is that of averaging over `draws` samples, and it is in the result.
     """
+    given = view[:0] if given_view is None else given_view
+    key = digest(*(getattr(world, f.name) for f in fields(world)), view, given)
+
+    def build() -> Tensor:
+        found = _monte_carlo(world, view, given, given_concepts, draws)
+        return torch.tensor([found.value, found.standard_error], dtype=torch.float64)
+
+    return Estimate(*cached_tensor("exact", (key, given_concepts, draws), build).tolist())
+
+
+def _monte_carlo(
+    world: World, view: Tensor, given: Tensor, given_concepts: bool, draws: int
+) -> Estimate:
     samples = world.sample(draws, torch.Generator().manual_seed(12345))
     z, prior = world.noisy_traits(samples.x), world.prior.log().expand(draws, -1)
     if given_concepts:
@@ -89,10 +105,8 @@ def view_information(
         fit = (z @ centres.T - centres.square().sum(1) / 2) / world.noise**2
         return (prior + fit).log_softmax(1).gather(1, samples.y[:, None])[:, 0]
 
-    before = view[:0] if given_view is None else given_view
-    return Estimate.of(
-        (log_posterior(torch.cat([before, view])) - log_posterior(before)) / math.log(2)
-    )
+    nats = log_posterior(torch.cat([given, view])) - log_posterior(given)
+    return Estimate.of(nats / math.log(2))
 
 
 def missing_information(world: World) -> Estimate:

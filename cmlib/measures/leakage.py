@@ -10,10 +10,12 @@ from torch import Tensor
 
 from cmlib.data.dataset import Dataset
 from cmlib.evaluation import column_auc
+from cmlib.measures.caching import cached_table
 from cmlib.measures.estimates import Estimate
-from cmlib.measures.evidence import Evidence, cached_table
+from cmlib.measures.evidence import Evidence
 from cmlib.measures.probes import FOLDS, concept_probabilities
 from cmlib.models import ConceptModel
+from cmlib.progress import Progress
 
 CONSTANT = "the concept is constant, or nearly so, in the held-out samples"
 
@@ -43,7 +45,7 @@ def task_leakage(model: ConceptModel, data: Dataset) -> pd.DataFrame:
 
     def build() -> pd.DataFrame:
         varies = _varies(seen.c).tolist()
-        table = pd.DataFrame(measure(i) for i in range(len(varies)))
+        table = pd.DataFrame(map(measure, Progress("Task leakage: concept", range(len(varies)))))
         return _with_gaps(table, varies, concept=data.concept_names)
 
     return cached_table("task", seen.key, build)
@@ -68,7 +70,7 @@ def concept_leakage(model: ConceptModel, data: Dataset) -> pd.DataFrame:
 
     def build() -> pd.DataFrame:
         rows = []
-        for i in range(len(names)):
+        for i in Progress("Inter-concept leakage: concept", range(len(names))):
             learnt, learnt_auc = probe(torch.cat([seen.b.probs[:, [i]], seen.embedding(i)], 1))
             true, true_auc = probe(c[:, [i]])
             rows += [

@@ -25,8 +25,10 @@ def stratified_folds(y: Tensor) -> Tensor:
 
 def standardised(z: Tensor) -> Tensor:
     """Centred and scaled, without the columns that never change."""
-    z = z[:, (z != z[:1]).any(0)].double()
-    return ((z - z.mean(0)) / z.std(0)).float() if z.shape[1] else z.float()
+    z = z.float() - z[:1].float()  # a column that barely changes keeps its precision this way
+    z = z - z.mean(0)
+    spread = (z.square().sum(0) / max(len(z) - 1, 1)).sqrt()
+    return z / spread if spread.all() else (z / spread)[:, spread > 0]
 
 
 def narrowed(z: Tensor) -> Tensor:
@@ -36,29 +38,59 @@ def narrowed(z: Tensor) -> Tensor:
     return z @ torch.linalg.eigh(z.T @ z).eigenvectors[:, -MAX_WIDTH:]
 
 
-def _discriminant(z: Tensor, y: Tensor, n_classes: int, new: Tensor) -> Tensor:
-    """log p(new | class), up to a constant, if classes are Gaussians with one covariance."""
-    counts = y.bincount(minlength=n_classes).clamp(min=1).float()[:, None]
-    centre = z.mean(0)
-    means = torch.zeros(n_classes, z.shape[1]).index_add_(0, y, z - centre) / counts
-    within = z - centre - means[y]
-    covariance = (within.T @ within).double() / max(len(z) - len(y.unique()), 1)
+def _gaussian_scores(z: Tensor, y: Tensor, folds: Tensor, n_classes: int) -> Tensor:
+    """Out-of-fold log p(z | class), up to a constant, for Gaussian classes with one covariance."""
+
+    def totals(z: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """Each class's number of samples (classes, 1), and their sum (classes, d)."""
+        counts = y.bincount(minlength=n_classes).float()[:, None]
+        return counts, torch.zeros(n_classes, z.shape[1]).index_add_(0, y, z)
+
+    all_counts, all_sums = totals(z, y)
+    middles = all_sums / all_counts.clamp(min=1)
+    offsets, scores = z - middles[y], torch.zeros(len(y), n_classes)
+    all_squares = offsets.T @ offsets
+    for fold in range(FOLDS):
+        # What the other folds hold is what all hold, less this one. That saves most of the work.
+        held = (folds == fold).nonzero()[:, 0]
+        own = offsets[held]
+        own_counts, own_sums = totals(own, y[held])
+        counts = all_counts - own_counts
+        shifts = -own_sums / counts.clamp(min=1)  # how far each class's mean moves without it
+        scatter = all_squares - own.T @ own - (counts * shifts).T @ shifts
+        weights, bias = _discriminant(middles + shifts, scatter, counts)
+        scores[held] = z[held] @ weights.T + bias
+    return scores
+
+
+def _discriminant(means: Tensor, scatter: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """Weights (classes, d) and biases, from the class means and the scatter (d, d) around them."""
+    n, width = counts.sum(), means.shape[1]
+    centre = (counts * means).sum(0) / n
+    covariance = scatter.double() / (n - counts.count_nonzero()).clamp(min=1)
     # The fewer samples for each column, the more the covariance is pulled towards a sphere.
-    ridge = z.shape[1] / len(z) * covariance.diagonal().mean() + 1e-4
-    root = torch.linalg.cholesky(covariance + ridge * torch.eye(z.shape[1])).float()
-    means, new = (
-        torch.linalg.solve_triangular(root.T, v, upper=True, left=False)
-        for v in (means, new - centre)
-    )
-    # With a dozen samples a class, the means are mostly noise. Keep only the directions that stand
-    # out from it, shrunk as in Gavish and Donoho (2017), "Optimal Shrinkage of Singular Values".
-    u, s, v = torch.linalg.svd(means * counts.sqrt(), full_matrices=False)
-    short, long = sorted(means.shape)
-    ratio, size = short / long, s.square() / long
+    ridge = width / n * covariance.diagonal().mean() + 1e-4
+    root = torch.linalg.cholesky(covariance + ridge * torch.eye(width)).float()
+    whitened = torch.linalg.solve_triangular(root.T, means - centre, upper=True, left=False)
+    whitened = _denoised(whitened * counts.sqrt()) / counts.clamp(min=1).sqrt()
+    weights = torch.linalg.solve_triangular(root, whitened, upper=False, left=False)
+    return weights, -whitened.square().sum(1) / 2 - weights @ centre
+
+
+def _denoised(matrix: Tensor) -> Tensor:
+    """A matrix that has noise of variance 1 on every entry, with only what stands out from that.
+
+    With a dozen samples a class, the class means are mostly noise. The formula is from Gavish and
+    Donoho (2017), "Optimal Shrinkage of Singular Values".
+    """
+    short, long = matrix.shape
+    if short > long:
+        return _denoised(matrix.T).T
+    squares, directions = torch.linalg.eigh(matrix.double() @ matrix.double().T)
+    ratio, size = short / long, squares / long
     kept = ((size - ratio - 1).square() - 4 * ratio).clamp(min=0).sqrt() / size.clamp(min=1e-9)
     kept = kept * (size > (1 + math.sqrt(ratio)) ** 2)
-    means = (u * s * kept) @ v / counts.sqrt()
-    return new @ means.T - means.square().sum(1) / 2
+    return (directions * kept @ directions.T).float() @ matrix
 
 
 def _bent(z: Tensor) -> Tensor:
@@ -77,14 +109,7 @@ def class_scores(z: Tensor, y: Tensor, folds: Tensor, n_classes: int) -> list[Te
     z, scored = standardised(z), folds >= 0
     if not z.shape[1]:
         return []
-    results = []
-    for features in (z, _bent(z)):
-        scores = torch.zeros(len(y), n_classes)
-        for fold in range(FOLDS):
-            held = folds == fold
-            scores[held] = _discriminant(features[~held], y[~held], n_classes, features[held])
-        results.append(scores[scored])
-    return results
+    return [_gaussian_scores(each, y, folds, n_classes)[scored] for each in (z, _bent(z))]
 
 
 def blend(prior: Tensor, scores: Sequence[Tensor], y: Tensor, folds: Tensor) -> Tensor:

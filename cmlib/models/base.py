@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, nn
 
 from cmlib.errors import InputError
-from cmlib.models.images import ImageEncoder
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,49 +62,3 @@ class ConceptModel(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.predict(self.encode(x))
-
-
-class Dropout(nn.Dropout):
-    """Dropout with its mask from `rand`, which a CPU draws several times faster than Bernoulli."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.training or self.p == 0:
-            return x
-        return x * torch.rand_like(x).ge_(self.p).div_(1 - self.p)
-
-
-class Encoder(nn.Module):
-    """The trunk of g: standardised features through one hidden layer."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, x_train: Tensor, width: int, dropout: float) -> None:
-        super().__init__()
-        std = x_train.std(0, correction=0)
-        self.register_buffer("mean", x_train.mean(0))
-        self.register_buffer("std", torch.where(std > 1e-6 * self.mean.abs(), std, 1))
-        self.dropout = Dropout(dropout)
-        self.layer = nn.Linear(x_train.shape[1], width)
-        self.width = width
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.layer(self.dropout((x - self.mean) / self.std)).relu()
-
-
-Trunk = Encoder | ImageEncoder
-
-
-def pulled(b: Bottleneck, own: Tensor, absent: Tensor, present: Tensor) -> Tensor:
-    """What f sees in a model that reads `own` (n, k, m), and not a probability, for each concept.
-
-    An expert's 0 writes `absent` and a 1 writes `present`. Other values lie on a straight line from
-    the model's own probability to one of those, so a small change of value is a small change to f.
-    """
-    start, value = b.logits.sigmoid().detach(), b.probs
-    rising = (value > start) | (value == 1)
-    end = rising.to(value.dtype)
-    share = torch.where(value == end, 1, (value - start).abs() / (end - start).abs().clamp(1e-12))
-    return own.lerp(
-        torch.where(rising[..., None], present, absent), (share * b.intervened)[..., None]
-    )

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from cmlib.errors import InputError
-from cmlib.models.base import Bottleneck, ConceptModel, Dropout, Trunk, pulled
+from cmlib.models.base import Bottleneck, ConceptModel
+from cmlib.models.encoders import Dropout, Trunk
+from cmlib.models.pulling import pulled
 
 
 class CBM(ConceptModel):
@@ -56,9 +58,12 @@ class LogitCBM(CBM):
 class HybridCBM(CBM):
     """A CBM with r more units that nothing supervises (Mahinpei et al., 2021): the residual."""
 
-    def __init__(self, encoder: Trunk, k: int, n_classes: int, r: int, dropout: float) -> None:
+    def __init__(
+        self, encoder: Trunk, k: int, n_classes: int, r: int, dropout: float, sigmoid: bool = False
+    ) -> None:
         super().__init__(encoder, k, n_classes)
-        self.side = nn.Sequential(nn.Linear(encoder.width, r), Dropout(dropout))
+        squash = nn.Sigmoid() if sigmoid else nn.Identity()
+        self.side = nn.Sequential(nn.Linear(encoder.width, r), squash, Dropout(dropout))
         self.side_predictor = nn.Linear(r, n_classes, bias=False)
 
     def encode(self, x: Tensor) -> Bottleneck:
@@ -73,9 +78,16 @@ class DeepHybridCBM(HybridCBM):
     """A Hybrid whose f has a hidden layer, in which concepts and residual can interact."""
 
     def __init__(
-        self, encoder: Trunk, k: int, n_classes: int, r: int, dropout: float, width: int
+        self,
+        encoder: Trunk,
+        k: int,
+        n_classes: int,
+        r: int,
+        dropout: float,
+        width: int,
+        sigmoid: bool = False,
     ) -> None:
-        super().__init__(encoder, k, width, r, dropout)
+        super().__init__(encoder, k, width, r, dropout, sigmoid)
         self.output = nn.Linear(width, n_classes)
 
     def predict(self, b: Bottleneck) -> Tensor:

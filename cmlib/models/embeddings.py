@@ -4,7 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cmlib.models.base import Bottleneck, ConceptModel, Dropout, Trunk, pulled
+from cmlib.models.base import Bottleneck, ConceptModel
+from cmlib.models.encoders import Dropout, Trunk
+from cmlib.models.pulling import pulled
 
 
 class CEM(ConceptModel):
@@ -44,13 +46,13 @@ class ProbCBM(ConceptModel):
     KL_WEIGHT = 5e-5
     intervention_replaces_embeddings = True  # so they are no residual
 
-    def __init__(self, encoder: Trunk, k: int, n_classes: int, m: int) -> None:
+    def __init__(self, encoder: Trunk, k: int, n_classes: int, m: int, space: int = 128) -> None:
         super().__init__()
         self.encoder = encoder
         self.embed = nn.Sequential(nn.Linear(encoder.width, k * 2 * m), nn.Unflatten(1, (k, 2, m)))
         self.anchors = nn.Parameter(torch.randn(2, k, m))  # absent, present
         self.log_sharpness = nn.Parameter(torch.tensor(1.5))
-        self.predictor = NearestClass(k * m, n_classes)
+        self.predictor = NearestClass(k * m, n_classes, space)
 
     def encode(self, x: Tensor) -> Bottleneck:
         mean, log_variance = self.embed(self.encoder(x)).unbind(2)
@@ -82,7 +84,7 @@ class ProbCBM(ConceptModel):
 class NearestClass(nn.Module):
     """ProbCBM's f: project, and score each class by the distance to its learnt anchor."""
 
-    def __init__(self, width: int, n_classes: int, space: int = 128) -> None:
+    def __init__(self, width: int, n_classes: int, space: int) -> None:
         super().__init__()
         self.project = nn.Linear(width, space)
         self.anchors = nn.Parameter(torch.randn(n_classes, space) / space**0.5)

@@ -2,20 +2,23 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-CROP_AREA, CROP_ASPECT = 0.3, 4 / 3  # the smallest share of a picture, and the most stretched
+from cmlib.devices import half_precision
+
+CROP_ASPECT = 4 / 3  # the most that a crop is stretched
 BRIGHTNESS, SATURATION = 0.125, 0.5  # the largest relative changes
-BATCH = 64  # pictures in one pass, outside training
+BATCH = 32  # pictures in one pass, outside training
 
 
-def augment(pixels: Tensor) -> Tensor:
+def augment(pixels: Tensor, smallest_crop: float) -> Tensor:
     """Crop, flip and recolour each of (n, 3, h, w) pictures in [0, 1] by a draw of its own."""
     area, aspect, left, top, flip, light, colour = torch.rand(7, len(pixels), device=pixels.device)
-    side = (CROP_AREA + (1 - CROP_AREA) * area).sqrt()
+    side = (smallest_crop + (1 - smallest_crop) * area).sqrt()
     stretch = ((aspect - 0.5) * math.log(CROP_ASPECT)).exp()
     width, height = (side * stretch).clamp(max=1), (side / stretch).clamp(max=1)
     zero, signed = torch.zeros_like(side), torch.where(flip < 0.5, -width, width)
@@ -35,24 +38,35 @@ class ImageEncoder(nn.Module):
     std: Tensor
 
     def __init__(
-        self, network: nn.Module, mean: Sequence[float], std: Sequence[float], width: int
+        self,
+        network: nn.Module,
+        mean: Sequence[float],
+        std: Sequence[float],
+        width: int,
+        smallest_crop: float = 0.3,
     ) -> None:
         super().__init__()
-        self.network, self.width = network, width
+        self.network, self.width, self.smallest_crop = network, width, smallest_crop
         self.register_buffer("mean", torch.tensor(mean).float().view(3, 1, 1))
         self.register_buffer("std", torch.tensor(std).float().view(3, 1, 1))
-        for weight in network.parameters():
-            if weight.dim() == 4:
-                weight.data = weight.data.contiguous(memory_format=torch.channels_last)
 
     def forward(self, x: Tensor) -> Tensor:
-        batches = [x] if self.training else x.split(BATCH)
-        return torch.cat([self._features(b.to(self.mean.device)) for b in batches]).to(x.device)
+        return self.features(x)
 
-    def _features(self, pictures: Tensor) -> Tensor:
-        pixels = augment(pictures / 255) if self.training else pictures / 255
-        pixels = ((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
-        if not pixels.is_cuda or not torch.cuda.is_bf16_supported(including_emulation=False):
-            return self.network(pixels)
-        with torch.autocast("cuda", torch.bfloat16):  # the heads and the losses stay in float32
-            return self.network(pixels).float()
+    def features(self, x: Tensor) -> Tensor:
+        device = self.mean.device
+        # Convolutions run faster with the channels last in memory, except on Apple's GPUs.
+        layout = torch.contiguous_format if device.type == "mps" else torch.channels_last
+        for weight in self.network.parameters():
+            if weight.dim() == 4:
+                weight.data = weight.data.contiguous(memory_format=layout)
+
+        half, rows = half_precision(device) if self.training else None, []
+        for pictures in [x] if self.training else x.split(BATCH):
+            pixels = pictures.to(device) / 255
+            if self.training:
+                pixels = augment(pixels, self.smallest_crop)
+            pixels = ((pixels - self.mean) / self.std).contiguous(memory_format=layout)
+            with torch.autocast("cuda", half) if half else nullcontext():
+                rows.append(self.network(pixels).float())  # the heads and losses stay in float32
+        return torch.cat(rows).to(x.device)

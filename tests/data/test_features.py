@@ -5,7 +5,7 @@ from PIL import Image
 
 from cmlib import InputError, load_dataset
 from cmlib.data import features
-from cmlib.data.photos import Photo
+from cmlib.data.photos.files import Photo
 
 
 def test_features_are_extracted_once_and_follow_content(folder, colour_backbone, monkeypatch):

@@ -8,7 +8,7 @@ from PIL import Image
 
 from cmlib import InputError, load_dataset, make_dataset
 from cmlib.data.dataset import INCOMPLETE_CUB_GROUPS
-from cmlib.data.photos import Photo
+from cmlib.data.photos.files import Photo
 from cmlib.data.splits import complete_split
 
 

@@ -1,0 +1,1 @@
+"""What only the chapters need: the study, its plots and explorers, the exercises and the claims."""

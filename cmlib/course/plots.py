@@ -1,0 +1,246 @@
+"""Tables in, figures out. A model has the same name and colour in every chapter."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Colours from Okabe and Ito's palette and Paul Tol's; markers tell close ones apart.
+MODELS = {
+    "independent": ("Independent CBM", "#0072B2", "s"),
+    "independent_hard": ("Independent CBM, hard", "#332288", "D"),
+    "sequential": ("Sequential CBM", "#44AA99", "v"),
+    "joint": ("Joint CBM", "#56B4E9", "^"),
+    "logit": ("Joint CBM on logits", "#999933", "<"),
+    "hybrid_plain": ("Hybrid, plain", "#CC79A7", "X"),
+    "hybrid_tuned": ("Hybrid, tuned, no L_int", "#E69F00", "P"),
+    "hybrid_lint": ("Hybrid + L_int", "#D55E00", "o"),
+    "cem_plain": ("CEM, plain", "#999933", "X"),
+    "cem_randint": ("CEM + RandInt", "#44AA99", "^"),
+    "cem_lint": ("CEM + L_int", "#117733", "o"),
+    "probcbm_plain": ("ProbCBM, plain", "#AA4499", "X"),
+    "probcbm_randint": ("ProbCBM + RandInt", "#332288", "v"),
+    "hybrid_localized": ("Hybrid + L_int, decorrelated", "#009E73", "D"),
+    "dnn_lint": ("No concept loss + L_int", "#882255", "o"),
+    "dnn_control": ("No concept loss, no L_int", "#DDAA33", "P"),
+    "joint_loose": ("Joint CBM, λ_c = 1", "#88CCEE", ">"),
+    "hybrid_deep": ("Hybrid + L_int, deeper f", "#661100", "s"),
+    "hybrid_gated": ("Hybrid + L_int, gated", "#E69F00", "D"),
+    "plain_family": ("Plain Hybrid", "#CC79A7", "X"),  # a family: one setting is being swept
+    "tuned_family": ("Tuned Hybrid", "#D55E00", "o"),
+    "cem_family": ("CEM", "#44AA99", "^"),
+    "dnn_shuffled": ("Labels shuffled", "#44AA99", "v"),
+    "dnn_permuted": ("Table permuted", "#332288", "^"),
+    "blackbox": ("Black box", "#888888", "x"),
+    "blackbox_masked": ("Black box, masked", "#222222", "d"),
+}
+SPARE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
+GREY = "#555555"
+METRICS = {
+    "concept_auc": "Concept ROC-AUC (%)",
+    "accuracy": "Accuracy (%)",
+    "full_intervention_accuracy": "Accuracy, all corrected (%)",
+    "intervention_auc": "Area under the curve (%)",
+}
+MORE_METRICS = {"gain": "Gain from correcting (points)", "l_int_bits": "Held-out L_int (bits)"}
+
+
+def use_style() -> None:
+    plt.style.use(["seaborn-v0_8-whitegrid", "seaborn-v0_8-paper"])  # they come with matplotlib
+    plt.rcParams.update(
+        {
+            "figure.constrained_layout.use": True,
+            "figure.dpi": 90,
+            "figure.titlesize": 10.5,
+            "font.family": "DejaVu Sans",
+            "font.size": 9.6,
+            "axes.labelsize": 9.6,
+            "xtick.labelsize": 8.8,
+            "ytick.labelsize": 8.8,
+            "legend.fontsize": 8.8,
+            "lines.linewidth": 1.2,
+            "lines.markersize": 4.8,
+            "lines.markeredgewidth": 1,
+            "grid.color": "#e8e8e8",
+            "axes.prop_cycle": plt.cycler(color=SPARE),
+            "axes.spines.top": False,
+            "axes.spines.right": False,
+            "text.parse_math": False,  # a $ in a class name is a dollar sign
+        }
+    )
+
+
+def label(model: str) -> str:
+    return MODELS[model][0] if model in MODELS else model
+
+
+def style(name: str, position: int = 0) -> dict[str, Any]:
+    """The label, colour and marker of a model, or spare ones for the series at `position`."""
+    spare = name, SPARE[position % len(SPARE)], "osD^vPX"[position % len(SPARE)]
+    return dict(zip(("label", "color", "marker"), MODELS.get(name, spare), strict=True))
+
+
+def panels(
+    n: int = 1, width: float = 3.4, height: float = 3.4, **shared: Any
+) -> tuple[Figure, Any]:
+    """A row of `n` axes, each `width` inches wide."""
+    return plt.subplots(1, n, figsize=(n * width, height), **shared)
+
+
+def caption(figure: Figure, text: str) -> None:
+    wrapped = textwrap.fill(text, int(17 * figure.get_figwidth()))
+    figure.supxlabel(wrapped, x=0.005, ha="left", fontsize=7, color=GREY)
+
+
+def legend(ax: Axes) -> None:
+    """A legend to the right of the axes, where it covers no data."""
+    ax.legend(loc="center left", bbox_to_anchor=(1.01, 0.5))
+
+
+def reference(ax: Axes, value: float | None, name: str, dashes: str = "--") -> None:
+    """A horizontal line, such as chance or a ceiling. None draws nothing."""
+    if value is not None:
+        ax.axhline(value, color=GREY, linestyle=dashes, linewidth=1, label=name, zorder=1)
+
+
+def lines(
+    ax: Axes, table: pd.DataFrame, x: str, y: str, by: str = "model", scale: float = 100
+) -> None:
+    """A line of means for each value of `by`, in a band of ± one standard deviation."""
+    for position, (name, rows) in enumerate(table.groupby(by, sort=False)):
+        points, look = rows.groupby(x)[y], style(str(name), position)
+        mean, spread = scale * points.mean(), scale * points.std().fillna(0)
+        ax.plot(mean.index, mean, markersize=4.5, markevery=max(len(mean) // 15, 1), **look)
+        ax.fill_between(mean.index, mean - spread, mean + spread, color=look["color"], alpha=0.18,
+                        linewidth=0)  # fmt: skip
+
+
+def curves(table: pd.DataFrame, ceiling: float | None, title: str, ax: Axes | None = None) -> Any:
+    """Intervention curves, from a table with `model`, `n_corrected` and `accuracy`."""
+    ax = ax or panels(width=7.4, height=4)[1]
+    lines(ax, table, "n_corrected", "accuracy")
+    reference(ax, ceiling and 100 * ceiling, "Ceiling of the concepts alone")
+    ax.set(
+        xlabel="Concept groups corrected", ylabel="Test accuracy (%)", title=title, ylim=(0, 102)
+    )
+    ax.locator_params(axis="x", integer=True)
+    legend(ax)
+    return ax.figure
+
+
+def sweep(table: pd.DataFrame, x: str, xlabel: str, columns: Sequence[str], title: str) -> Figure:
+    """A panel for each column against a setting `x`. Settings that span decades get a log scale."""
+    figure, axes = panels(len(columns), width=2.9 + 1.8 / len(columns), height=3.1)
+    values = sorted(table[x].unique())
+    for ax, column in zip(axes, columns, strict=True):
+        if values[-1] >= 20:
+            ax.set_xscale("symlog", linthresh=1, linscale=0.5)
+            ax.set_xticks(values, [f"{value:g}" for value in values])
+        lines(ax, table, x, column, scale=1 if column.endswith("_bits") else 100)
+        ax.set(xlabel=xlabel, ylabel=(METRICS | MORE_METRICS)[column])
+        low, high = ax.get_ylim()
+        if not column.endswith("_bits") and high - low < 10:  # do not magnify noise
+            top = min((low + high) / 2 + 5, 100.5)
+            ax.set_ylim(top - 10, top)
+    legend(axes[-1])
+    figure.suptitle(title)
+    return figure
+
+
+def bars(
+    table: pd.DataFrame,
+    columns: Mapping[str, str],
+    title: str,
+    by: str = "model",
+    scale: float = 100,
+    digits: int = 1,
+) -> tuple[Figure, Any]:
+    """A panel for each column, with a bar at each mean and a dot for each seed."""
+    names = list(table[by].unique())
+    size = (1.9 + 2.4 * max(len(columns), 2), 1.3 + 0.36 * len(names))
+    figure, axes = plt.subplots(1, len(columns), figsize=size, sharey=True, squeeze=False)
+    for ax, (column, heading) in zip(axes[0], columns.items(), strict=True):
+        for row, name in enumerate(names):
+            colour = MODELS[name][1] if name in MODELS else "#8899aa"
+            values = scale * table.loc[table[by] == name, column].dropna()
+            if len(values):
+                ax.barh(row, values.mean(), 0.66, color=colour, alpha=0.75)
+                ax.plot(values, [row] * len(values), ".", color="black", markersize=3)
+            text = f"{values.mean():.{digits}f}" if len(values) else "–"
+            ax.annotate(text, (1, row), (2, 0), ax.get_yaxis_transform(), "offset points",
+                        va="center", fontsize=8)  # fmt: skip
+        ax.set_xlabel(heading)
+        ax.grid(False, axis="y")
+    axes[0, 0].set_yticks(range(len(names)), map(label, names))
+    axes[0, 0].set_ylim(len(names) - 0.5, -0.5)
+    figure.suptitle(title)
+    return figure, axes[0]
+
+
+def heatmaps(
+    matrices: Mapping[str, Any],
+    rows: Sequence[str],
+    columns: Sequence[str],
+    unit: str,
+    title: str,
+    centre: float = 0,
+    limit: float | None = None,
+) -> Figure:
+    """Matrices side by side on one scale, red above `centre` and blue below. Grey is a gap."""
+    arrays = {name: np.asarray(matrix, float) for name, matrix in matrices.items()}
+    limit = limit or max(np.nanmax(abs(a - centre), initial=1e-3) for a in arrays.values())
+    margin = [0.6 + 0.058 * max(len(short(name)) for name in names) for names in (rows, columns)]
+    width, height = (np.clip(0.14 * len(names), 1.9, 3.6) for names in (columns, rows))
+    size = (margin[0] + 1 + width * len(arrays), margin[1] + 0.6 + height)
+    figure, axes = plt.subplots(1, len(arrays), figsize=size, sharey=True, squeeze=False)
+    colours = plt.get_cmap("RdBu_r").with_extremes(bad="#bbbbbb")
+    for ax, (name, array) in zip(axes[0], arrays.items(), strict=True):
+        image = ax.imshow(array, colours, vmin=centre - limit, vmax=centre + limit, aspect="auto")
+        for axis, names, turn in ((ax.xaxis, columns, 90), (ax.yaxis, rows, 0)):
+            shown = range(0, len(names), -(-len(names) // 28))  # at most 28 labels
+            axis.set_ticks(shown, [short(names[i]) for i in shown], fontsize=7, rotation=turn)
+        ax.set_title(label(name))
+        ax.grid(False)
+    figure.colorbar(image, ax=axes[0], label=unit, fraction=0.03, pad=0.015)
+    figure.suptitle(title)
+    return figure
+
+
+def short(name: str) -> str:
+    """The name of a concept, a class or a model, fit for an axis."""
+    if name in MODELS:
+        return label(name)
+    name = name.removeprefix("concept::").removeprefix("has_").replace("::", ": ").replace("_", " ")
+    return name if len(name) <= 30 else name[:29] + "…"
+
+
+def sides(
+    ax: Axes, table: pd.DataFrame, by: str, tolerance: float, xlabel: str, colour: str = ""
+) -> None:
+    """A condition of Definition 5.1: each row's left side, against a band around its right side.
+
+    Rows that share a value of `by`, such as seeds, are drawn together, with their verdicts.
+    """
+    groups = table.groupby(by, sort=False)
+    for at, (name, rows) in enumerate(groups):
+        right, ink = rows["right"].mean(), colour or style(str(name))["color"]
+        ax.barh(
+            at, 2 * tolerance * right, 0.8, (1 - tolerance) * right, color="#dddddd", linewidth=0
+        )
+        ax.vlines(right, at - 0.4, at + 0.4, color="black", linewidth=1)
+        places = at + 0.18 * (np.arange(len(rows)) - (len(rows) - 1) / 2)
+        ax.hlines(places, rows["left_low"], rows["left_high"], color=ink)
+        ax.plot(rows["left"], places, "o", color=ink, markersize=3.5)
+        verdicts = ", ".join(rows["verdict"].unique()).replace("undetermined", "unclear")
+        ax.annotate(verdicts, (1, at), (3, 0), ax.get_yaxis_transform(), "offset points",
+                    va="center", fontsize=8)  # fmt: skip
+    ax.set_yticks(range(len(groups)), map(short, table[by].unique()))
+    ax.set(xlabel=xlabel, ylim=(len(groups) - 0.5, -0.5))
+    ax.use_sticky_edges = False
+    ax.axvline(0, color=GREY, linewidth=0.6)
+    ax.grid(False, axis="y")

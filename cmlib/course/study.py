@@ -1,0 +1,195 @@
+"""One run of one chapter: its data, size and seeds, and where its figures go."""
+
+import platform
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pandas as pd
+from IPython.display import Markdown, display
+from matplotlib.figure import Figure
+
+from cmlib import __version__
+from cmlib.course import plots, sizing
+from cmlib.course.experiments import Fits
+from cmlib.course.ledger import evidence, ledger, write_claims
+from cmlib.course.profiles import get_profile
+from cmlib.course.provenance import Record, notebook_parameters, write_provenance
+from cmlib.course.results import write_figure, write_table
+from cmlib.data import BUILT_IN
+from cmlib.data.dataset import Dataset
+from cmlib.errors import InputError
+from cmlib.fits import Job, cluster, train_all
+from cmlib.fits.encodings import remembering
+from cmlib.fits.sweeps import hashed_once
+from cmlib.models import ConceptModel
+from cmlib.recipes import PRESETS, Recipe
+
+SMOKE_WARNING = "Smoke profile: these numbers mean nothing."
+DEFINING = ("model", "lambda_concept", "lambda_int", "randint")  # what makes a preset what it is
+
+
+def say(text: str) -> None:
+    """Show Markdown prose, so that a sentence can quote the numbers of this run."""
+    display(Markdown(text))
+
+
+def literal(name: str) -> str:
+    """A name from the data, escaped so that `say` shows it as it is."""
+    return re.sub(
+        r"[^\w\s,.:;()%=+'-]|(?<![^\W_])_|_(?![^\W_])",
+        lambda match: f"<span>&#{ord(match[0])};</span>",
+        name,
+    )
+
+
+class Study:
+    """What every chapter's set-up cell makes. With `out` empty, figures are shown but not saved.
+
+    `epochs`, unless it is 0, replaces that of every recipe.
+    """
+
+    def __init__(
+        self,
+        chapter: str,
+        data: Dataset,
+        profile: str,
+        device: str,
+        out: str,
+        n_seeds: int,
+        epochs: int = 0,
+    ) -> None:
+        if n_seeds < 1:
+            raise InputError(f"n_seeds must be at least 1, not {n_seeds}.")
+        if epochs < 0:
+            raise InputError(f"epochs must be at least 0, not {epochs}.")
+        cluster.keep_to_the_chosen_gpus()
+        self.chapter, self.profile, self.epochs = chapter, get_profile(profile), epochs
+        self.data = self.sized(data)
+        self.device = cluster.training_device(device)
+        self.out = Path(out) if out else None
+        self.seeds = list(range(n_seeds))[: self.profile.max_seeds]
+        self._started = time.monotonic()
+        self._tables: dict[str, pd.DataFrame] = {}
+        self._changed: dict[str, dict[str, object]] = {}  # presets that were trained otherwise
+        self._devices: set[str] = set()
+        self._fingerprint = self.data.fingerprint
+        plots.use_style()
+
+    def sized(self, data: Dataset) -> Dataset:
+        """`data`, or in the smoke profile, the start of a built-in set."""
+        if not self.profile.tiny or data.name not in BUILT_IN or data.backbone:
+            return data
+        return replace(data, train=data.train[:800], val=data.val[:200], test=data.test[:1200])
+
+    def recipe(self, recipe: Recipe, data: Dataset | None = None) -> Recipe:
+        """What this run makes of a recipe."""
+        return sizing.sized(recipe, data or self.data, self.profile, self.epochs)
+
+    @property
+    def source(self) -> str:
+        """The data, backbone and seeds, in a few words."""
+        data = self.data
+        features = f"frozen {data.backbone} features" if data.backbone else "built in"
+        if data.has_images:
+            features = f"{data.backbone}, fine-tuned at {data.train.x.shape[-1]} pixels"
+        seeds = ", ".join(map(str, self.seeds))
+        return f"{data.name} ({features}), {len(data.concept_names)} concepts, seeds {seeds}"
+
+    def _repr_markdown_(self) -> str:
+        data, warning = self.data, f" **{SMOKE_WARNING}**" if self.profile.tiny else ""
+        return (
+            f"**This run:** {literal(self.source)}. It has {len(data.class_names)} classes, "
+            f"{len(data.groups)} concept groups, and {len(data.train):,} / {len(data.val):,} / "
+            f"{len(data.test):,} samples for training / validation / test.{warning}"
+        )
+
+    def train(self, plans: Mapping[str, Recipe | Job], data: Dataset | None = None) -> Fits:
+        """Every recipe with every seed, at this profile's size. Finished fits are not repeated.
+
+        A `Job` in place of a recipe brings its own data, or its own kind of module.
+        """
+        jobs = self._jobs(plans, data)
+        return dict(zip(jobs, map(self._ready, train_all(list(jobs.values()))), strict=True))
+
+    def watch(self, plans: Mapping[str, Job]) -> dict[tuple[str, int, int], ConceptModel]:
+        """The models as they were after each of their jobs' `snapshots`, by name, seed and epoch."""
+        jobs = self._jobs(plans)
+        train_all(list(jobs.values()))
+        return {
+            (*key, epoch): self._ready(model)
+            for key, job in jobs.items()
+            for epoch, model in job.history().items()
+        }
+
+    def _ready(self, model: ConceptModel) -> ConceptModel:
+        return remembering(model, "cpu" if self.device == "cpu" else "auto")
+
+    def _jobs(
+        self, plans: Mapping[str, Recipe | Job], data: Dataset | None = None
+    ) -> dict[tuple[str, int], Job]:
+        jobs = {}
+        for name, plan in plans.items():
+            job = plan if isinstance(plan, Job) else Job(data or self.data, plan)
+            self._note(name, job)
+            for seed in self.seeds:
+                recipe = self.recipe(replace(job.recipe, seed=seed), job.data)
+                epochs = tuple(epoch for epoch in job.snapshots if epoch <= recipe.epochs)
+                jobs[name, seed] = replace(job, recipe=recipe, snapshots=epochs, device=self.device)
+        self._devices |= {job.where for job in jobs.values()}
+        return dict(zip(jobs, hashed_once(list(jobs.values())), strict=True))
+
+    def _note(self, name: str, job: Job) -> None:
+        """Remember a model that goes by a preset's name without being that preset."""
+        preset, ours = vars(PRESETS.get(name, job.recipe)), vars(job.recipe)
+        self._changed.pop(name, None)
+        if changed := {field: ours[field] for field in DEFINING if ours[field] != preset[field]}:
+            self._changed[name] = changed
+
+    def show(self, name: str, figure: Figure, table: pd.DataFrame, source: str = "") -> None:
+        """Display a figure, captioned with its source, and save it with the table behind it."""
+        caption = f"Data: {source or self.source}."
+        plots.caption(figure, f"{caption} {SMOKE_WARNING}" if self.profile.tiny else caption)
+        self._tables[name] = table
+        if self.out:
+            write_figure(figure, self.out / f"{name}.png")
+            write_table(table, self.out / f"{name}.csv")
+            write_provenance(self.out, self.chapter, self._provenance())
+            write_claims(self.out, self.chapter)
+        display(figure)
+        plt.close(figure)
+
+    def verdicts(self) -> None:
+        """Display the verdicts on the paper's claims that this chapter's tables allow."""
+        record = self._provenance()
+        tables = {name: evidence(table, record) for name, table in self._tables.items()}
+        for name, changed in self._changed.items():
+            settings = ", ".join(f"`{field} = {value}`" for field, value in changed.items())
+            say(f"No claim is judged on the {plots.label(name)}, since here it has {settings}.")
+        for row in ledger(tables).itertuples():
+            paper, ours, rule = map(literal, (row.paper, row.ours, row.rule))
+            say(f"**{row.claim}: {row.verdict}.** *{paper}.*  \nOurs: {ours}.  \nRule: {rule}.")
+
+    def _provenance(self) -> Record:
+        packages = {name: version(name) for name in ("torch", "numpy", "scikit-learn")}
+        return {
+            "dataset": self.data.name,
+            "fingerprint": self._fingerprint,
+            "backbone": self.data.backbone,
+            "profile": self.profile.name,
+            "image_size": self.data.train.x.shape[-1] if self.data.has_images else None,
+            "epochs": self.epochs or None,
+            "seeds": self.seeds,
+            "parameters": notebook_parameters(),
+            "changed": self._changed,
+            "versions": {"cmlib": __version__, "python": platform.python_version(), **packages},
+            "device": ", ".join(sorted(self._devices)) or "cpu",
+            "time": datetime.now(UTC).isoformat(timespec="seconds"),
+            "seconds": round(time.monotonic() - self._started),
+            "figures": list(self._tables),
+        }

@@ -1,0 +1,100 @@
+"""Pretrained networks that turn a picture into a vector."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from cmlib.errors import InputError
+from cmlib.models.images import ImageEncoder
+
+DEFAULT_BACKBONE = "resnet18"
+PAPER_BACKBONE = "torchvision-resnet18"  # the default for fine-tuning
+
+
+@dataclass(frozen=True)
+class Backbone:
+    network: nn.Module
+    size: tuple[int, int] = (224, 224)  # height, width
+    mean: Sequence[float] = (0.485, 0.456, 0.406)
+    std: Sequence[float] = (0.229, 0.224, 0.225)
+
+    def encoder(self) -> ImageEncoder:
+        return ImageEncoder(self.network, self.mean, self.std, width=0)
+
+    def width(self, image_size: int) -> int:
+        """The length of its output, if it takes pictures of this size."""
+        try:
+            with torch.no_grad():
+                return self.network.eval()(torch.zeros(1, 3, image_size, image_size)).shape[1]
+        except (AssertionError, RuntimeError, ValueError) as error:
+            raise InputError(
+                f"This backbone cannot take an image_size of {image_size}. Try {self.size[0]}."
+            ) from error
+
+
+class ClassToken(nn.Module):
+    """A Hugging Face vision transformer that returns its class token."""
+
+    def __init__(self, transformer: nn.Module) -> None:
+        super().__init__()
+        self.transformer = transformer
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.transformer(pixel_values=pixels).last_hidden_state[:, 0]
+
+
+def canonical(name: str) -> str:
+    name = name.removeprefix("timm/")
+    return "resnet18.a1_in1k" if name == "resnet18" else name
+
+
+def _torchvision_weights() -> dict[str, Tensor]:
+    """The hub's microsoft/resnet-18 holds torchvision's ImageNet weights under other names."""
+    from huggingface_hub import hf_hub_download
+
+    def renamed(name: str) -> str:
+        name = name.replace("resnet.embedder.embedder.", "layer.0.")
+        name = re.sub(r"resnet.encoder.stages.(\d).layers", lambda m: f"layer{int(m[1]) + 1}", name)
+        name = re.sub(r"layer\.(\d).convolution", lambda m: f"conv{int(m[1]) + 1}", name)
+        name = re.sub(r"layer\.(\d).normalization", lambda m: f"bn{int(m[1]) + 1}", name)
+        name = name.replace("shortcut.convolution", "downsample.0")
+        return name.replace("shortcut.normalization", "downsample.1")
+
+    weights = load_file(hf_hub_download("microsoft/resnet-18", "model.safetensors"))
+    return {renamed(name): w for name, w in weights.items() if not name.startswith("classifier")}
+
+
+def load_backbone(name: str, pretrained: bool = True) -> Backbone:
+    """`torchvision-resnet18`, `dinov2-small` or any timm model."""
+    import timm  # slow to import, and only photos need them
+    import torchvision
+
+    name = canonical(name)
+    if name not in (PAPER_BACKBONE, "dinov2-small") and not timm.is_model(name):
+        raise InputError(
+            f"Unknown backbone {name!r}. Choose resnet18, dinov2-small, {PAPER_BACKBONE}, or any "
+            "name in timm.list_models(pretrained=True)."
+        )
+    try:
+        if name == "dinov2-small":
+            from transformers import AutoModel
+
+            return Backbone(ClassToken(AutoModel.from_pretrained("facebook/dinov2-small")))
+        if name == PAPER_BACKBONE:
+            network = torchvision.models.resnet18()
+            network.fc = nn.Identity()
+            if pretrained:
+                network.load_state_dict(_torchvision_weights())
+            return Backbone(network)
+        network = timm.create_model(name, pretrained=pretrained, num_classes=0)
+    except ImportError as error:
+        raise InputError(f'{name} needs an extra: run pip install ".[dinov2]".') from error
+    except Exception as error:  # the hub clients raise many kinds
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"Cannot get the pretrained weights of {name}: {reason}") from error
+    config = timm.data.resolve_model_data_config(network)
+    return Backbone(network, config["input_size"][1:], config["mean"], config["std"])

@@ -1,0 +1,70 @@
+"""A network's features for pictures, extracted once and cached by the pictures' content."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cmlib.data.dataset import Dataset, Split
+from cmlib.data.photos.backbones import canonical, load_backbone
+from cmlib.data.photos.files import Photo, contents, reading, resized
+from cmlib.devices import choose_device, visiting
+from cmlib.models.images import ImageEncoder
+from cmlib.progress import Progress
+from cmlib.storage import cache_dir, cached, digest
+from cmlib.versions import code_version
+
+CHUNK = 256  # pictures in a cache entry, which is all that an interruption loses
+
+
+def cached_features(
+    key: object, encoder: Callable[[], ImageEncoder], pictures: Callable[[], Tensor], device: str
+) -> Tensor:
+    """Features (n, d) of uint8 pictures. Only if `key` is new are `encoder` and `pictures` called."""
+
+    def extract(file: Path) -> None:
+        network = encoder().eval()
+        with visiting(network, choose_device(device), "Lower image_size or use a smaller backbone"):
+            features = network.features(pictures())
+        np.save(file, features.numpy())
+
+    path = cache_dir() / "features" / f"{digest(key, code_version(__name__))}.npy"
+    with torch.no_grad():
+        return torch.from_numpy(cached(path, extract, np.load))
+
+
+def extract_features(photos: Sequence[Photo], name: str, device: str = "auto") -> np.ndarray:
+    """One float32 row for each photo, from the pretrained backbone with this name."""
+    backbone, rows = cache(partial(load_backbone, name)), []
+
+    def pixels(chunk: Sequence[Photo]) -> Tensor:
+        each = [resized(photo.open(), backbone().size) for photo in chunk]
+        return torch.from_numpy(np.array(each)).permute(0, 3, 1, 2)
+
+    with reading(photos), Progress(f"{name}: photos", total=len(photos)) as bar:
+        for start in range(0, len(photos), CHUNK):
+            chunk = photos[start : start + CHUNK]
+            key, pictures = (canonical(name), contents(chunk)), partial(pixels, chunk)
+            rows.append(cached_features(key, lambda: backbone().encoder(), pictures, device))
+            bar.update(len(chunk))
+    return torch.cat(rows).numpy()
+
+
+def frozen(data: Dataset, device: str = "auto") -> Dataset:
+    """A set of pictures as the features of its backbone, before any fine-tuning."""
+    if not data.has_images:
+        return data
+    name = canonical(str(data.backbone))
+    encoder = cache(lambda: load_backbone(name).encoder())
+
+    def extracted(split: Split) -> Split:
+        chunks = Progress(f"{name}: batches", split.x.split(CHUNK))
+        rows = [cached_features((name, digest(x)), encoder, x.detach, device) for x in chunks]
+        return replace(split, x=torch.cat(rows))
+
+    train, val, test = map(extracted, (data.train, data.val, data.test))
+    return replace(data, train=train, val=val, test=test)

@@ -1,9 +1,0 @@
-"""Sliders. None of them trains a model or runs a backbone, and each keeps its own copy of its inputs.
-
-They use neither `interact` nor `Output`, which can hang a headless run.
-"""
-
-from cmlib.explorers.intervention import InterventionExplorer
-from cmlib.explorers.table import Explorer
-
-__all__ = ["Explorer", "InterventionExplorer"]

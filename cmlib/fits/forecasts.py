@@ -1,0 +1,53 @@
+"""What some fine-tuning will cost, said before it starts."""
+
+import time
+from collections.abc import Sequence
+
+from cmlib.devices import choose_device, seeded
+from cmlib.fits import cluster
+from cmlib.fits.jobs import Job
+from cmlib.recipes import stages
+from cmlib.training.objective import Objective
+
+
+def forecast(jobs: Sequence[Job]) -> str:
+    """The number of fits, their time and their disk space. The first job stands for all."""
+    weights = sum(t.nbytes for t in jobs[0].untrained(pretrained=False).state_dict().values())
+    copies = sum(1 + len(job.snapshots) for job in jobs)
+    epochs = sum(job.recipe.epochs * len(stages(job.recipe)) for job in jobs)
+    if cluster.configured():
+        how_long = f"up to {epochs:,} epochs in all, shared among the workers"
+    else:
+        seconds = _epoch_seconds(jobs[0])
+        how_long = (
+            f"up to {_in_words(seconds * epochs)} on the {jobs[0].where} device "
+            f"({epochs:,} epochs of about {_in_words(seconds)})"
+        )
+    return (
+        f"Fine-tuning {len(jobs)} fit(s): {how_long}, and {weights * copies / 1e9:.2f} GB in the "
+        "cache. If you stop it, the same command goes on from its last checkpoint."
+    )
+
+
+def _epoch_seconds(job: Job) -> float:
+    """From timing a training step on a few samples."""
+    device = choose_device(job.where)
+    batch = job.data.train[: 16 if device.type == "cpu" else job.recipe.batch_size].to(device)
+    model = job.untrained(pretrained=False).to(device).train()
+    objective = Objective(model, job.recipe, stages(job.recipe)[0], batch.c)
+    with seeded(0, device):
+        for _ in range(2):  # the first pass warms up
+            started = time.perf_counter()
+            loss = objective(batch)
+            loss.backward()
+            loss.item()  # waits for a GPU to finish
+    per_sample = (time.perf_counter() - started) / len(batch)
+    validated = len(job.data.val) / job.recipe.check_every / 3  # with no backward pass
+    return per_sample * (len(job.data.train) + validated)
+
+
+def _in_words(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{max(seconds, 1):.0f} s"

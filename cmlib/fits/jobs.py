@@ -1,0 +1,127 @@
+"""Training each model once: a fit is cached by its recipe, its data and the code."""
+
+import shutil
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from safetensors.torch import load_file
+from torch import nn
+
+from cmlib.data.dataset import Dataset
+from cmlib.devices import CPU, SMALL, choose_device, one_core, seeded
+from cmlib.evaluation import Scores
+from cmlib.models import ConceptModel
+from cmlib.recipes import Recipe, as_recipe, build_model
+from cmlib.storage import cache_dir, cached, digest, writing
+from cmlib.training.cards import Card
+from cmlib.training.loop import EpochHook, fit
+from cmlib.training.saving import write_tensors
+from cmlib.versions import code_version, user_version
+
+CHECKPOINT_SECONDS = 300  # of fine-tuning that an interruption can lose, besides the current epoch
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One fit, and its place in the cache."""
+
+    data: Dataset
+    recipe: Recipe
+    module: type[ConceptModel] | None = None  # a class of your own, called with (data, recipe)
+    snapshots: tuple[int, ...] = ()  # epochs whose weights are kept too; 0 is before training
+    device: str = "auto"
+    inputs: str = ""  # the hash of `data` and `module`, where a sweep has taken it already
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "recipe", as_recipe(self.recipe))
+
+    @property
+    def where(self) -> str:
+        """The kind of device. A named one need not be here, as long as the fit is in the cache."""
+        if self.device != "auto":
+            return self.device
+        weights = self.data.train.x.shape[1] * self.recipe.hidden
+        return choose_device(small=not self.data.has_images and weights < SMALL).type
+
+    @property
+    def path(self) -> Path:
+        inputs = self.inputs or inputs_hash(self.data, self.module)
+        key = digest(inputs, self.recipe, self.snapshots, self.where, code_version(__name__))
+        return cache_dir() / "fits" / f"{self.recipe.model}-{key}.safetensors"
+
+    def untrained(self, pretrained: bool = True) -> ConceptModel:
+        build = self.module or partial(build_model, pretrained=pretrained)
+        with one_core(), seeded(self.recipe.seed, CPU):
+            model = build(self.data, self.recipe).eval()
+        vars(model)["card"] = Card.of(self.data, self.recipe, own_module=bool(self.module))
+        return model
+
+    def run(
+        self, on_epoch: EpochHook | None = None, checkpoint: Path | None = None
+    ) -> ConceptModel:
+        """Train, without the cache. Only a backbone is large enough to need several cores."""
+        with nullcontext() if self.data.has_images else one_core():
+            return fit(
+                self.untrained(),
+                self.data,
+                self.recipe,
+                device=self.where,
+                on_epoch=on_epoch,
+                checkpoint=checkpoint,
+                checkpoint_seconds=CHECKPOINT_SECONDS,
+            )
+
+    def result(self) -> ConceptModel:
+        return self._cached()["kept"]
+
+    def history(self) -> dict[int, ConceptModel]:
+        """The model after each of the `snapshots` epochs. After an early stop, the kept one."""
+        models = self._cached()
+        return {epoch: models[str(epoch)] for epoch in self.snapshots}
+
+    def _cached(self) -> dict[str, ConceptModel]:
+        def load(file: Path) -> dict[str, ConceptModel]:
+            names = map(str, ("kept", *self.snapshots))
+            models = {name: self.untrained(pretrained=False) for name in names}
+            nn.ModuleDict(models).load_state_dict(load_file(file))
+            return models
+
+        path = self.path
+        work = path.with_suffix(".unfinished")
+        models = cached(path, partial(self._train, work), load)
+        shutil.rmtree(work, ignore_errors=True)
+        return models
+
+    def _train(self, work: Path, file: Path) -> None:
+        """The folder `work` holds the snapshots so far and, as fine-tuning is slow, a checkpoint."""
+
+        def take_snapshot(model: ConceptModel, scores: Scores) -> None:
+            if scores["epoch"] in self.snapshots:
+                with writing(work / str(scores["epoch"])) as scratch:
+                    write_tensors(model.state_dict(), scratch)
+
+        hook = take_snapshot if self.snapshots else None
+        checkpoint = work / "checkpoint" if self.data.has_images else None
+        states = {"kept": self.run(hook, checkpoint).state_dict()}
+        for epoch in map(str, self.snapshots):
+            states[epoch] = load_file(work / epoch) if (work / epoch).exists() else states["kept"]
+        if 0 in self.snapshots:
+            states["0"] = self.untrained().state_dict()
+        tensors = {f"{name}.{k}": v for name, state in states.items() for k, v in state.items()}
+        write_tensors(tensors, file)
+
+
+def inputs_hash(data: Dataset, module: type | None) -> str:
+    return digest(data.fingerprint, user_version(module))
+
+
+def train(
+    data: Dataset, recipe: Recipe | str, *, device: str = "auto", cache: bool = True
+) -> ConceptModel:
+    """Build and train the recipe's model, or load it from the cache. It returns on the CPU."""
+    if device != "auto":
+        choose_device(device)  # refuses one that is not here
+    job = Job(data, as_recipe(recipe), device=device)
+    return job.result() if cache else job.run()

@@ -1,0 +1,39 @@
+"""Many fits at once, on whatever workers there are."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+from safetensors import safe_open
+
+from cmlib.fits import cluster
+from cmlib.fits.cores import share
+from cmlib.fits.forecasts import forecast
+from cmlib.fits.jobs import Job, inputs_hash
+from cmlib.models import ConceptModel
+from cmlib.progress import Progress
+from cmlib.storage import stored
+
+WORTH_HELP = 800_000  # samples times epochs: less is done before a helper has started
+
+
+def hashed_once(jobs: Sequence[Job]) -> list[Job]:
+    """The same jobs, with each data set and module among them hashed a single time."""
+    hashed = cache(inputs_hash)
+    return [replace(job, inputs=job.inputs or hashed(job.data, job.module)) for job in jobs]
+
+
+def train_all(jobs: Sequence[Job]) -> list[ConceptModel]:
+    """Every job's result. Each core, GPU or Slurm job that is on offer trains some of them."""
+    jobs = hashed_once(jobs)
+    missing = [job for job in jobs if not stored(job.path, partial(safe_open, framework="pt"))]
+    if fine_tuned := [job for job in missing if job.data.has_images]:
+        print(forecast(fine_tuned), file=sys.stderr, flush=True)
+    if missing and cluster.configured():
+        cluster.run_elsewhere(missing)
+        missing = []
+    if any(job.data.has_images or job.where != "cpu" for job in jobs):  # each fills the device
+        return [job.result() for job in Progress("Fits", jobs)]
+    work = [len(job.data.train) * job.recipe.epochs for job in missing]
+    return share("Fits", [job.result for job in jobs], at_once=sum(work[1:]) > WORTH_HELP)

@@ -1,0 +1,93 @@
+"""How far a fit has come, kept in a file so that a killed run goes on to the same result."""
+
+import io
+import os
+import time
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from cmlib.data.dataset import Dataset
+from cmlib.errors import InputError
+from cmlib.recipes import Recipe, Stage
+from cmlib.storage import digest, writing
+from cmlib.training.descent import Descent
+
+
+class Checkpoint:
+    """With no `path`, it does nothing.
+
+    The file's first line names the fit. One that starts otherwise is not ours to replace or delete.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | None,
+        seconds: float,
+        module: nn.Module,
+        data: Dataset,
+        recipe: Recipe,
+        device: torch.device,
+    ) -> None:
+        self.path = Path(path).expanduser() if path else None
+        self.seconds, self.written_at = seconds, time.monotonic()
+        key = digest(module, recipe, data.fingerprint, device.type) if path else ""
+        self.heading = f"cmlib checkpoint {key}\n".encode()
+        on_cpu = device.type == "cpu"
+        self.generators: list[Any] = [torch] if on_cpu else [torch, torch.get_device_module(device)]
+        self.stored = self._read()
+        self.stage: int = self.stored.get("stage", 0)
+
+    def _read(self) -> dict[str, Any]:
+        if not (self.path and self.path.exists()):
+            return {}
+        content = self.path.read_bytes() if self.path.is_file() else b""
+        if not content.startswith(self.heading):
+            raise InputError(
+                f"{self.path} is not a checkpoint of this recipe, module, data and device. It is "
+                "left as it is: choose another path."
+            )
+        try:
+            return torch.load(io.BytesIO(content[len(self.heading) :]), "cpu", weights_only=True)
+        except Exception as error:  # zip, pickle and torch each have errors of their own
+            warnings.warn(f"Starting again: {self.path} is damaged ({error}).", stacklevel=4)
+            return {}
+
+    def remaining(self, stages: list[Stage]) -> Iterator[Stage]:
+        while self.stage < len(stages):
+            yield stages[self.stage]
+            self.stage += 1
+
+    def restore(self, model: nn.Module, descent: Descent) -> Any:
+        """Put the stored state back, and return the loop's own variables. None if there is none."""
+        stored, self.stored = self.stored, {}
+        if not stored:
+            return None
+        model.load_state_dict(stored["model"])
+        descent.load_state_dict(stored["descent"])
+        for generator, state in zip(self.generators, stored["random"], strict=True):
+            generator.set_rng_state(state)
+        return stored["variables"]
+
+    def write(self, model: nn.Module, descent: Descent, variables: tuple[Any, ...]) -> None:
+        if not self.path or time.monotonic() - self.written_at < self.seconds:
+            return
+        state = {
+            "stage": self.stage,
+            "variables": variables,
+            "model": model.state_dict(),
+            "descent": descent.state_dict(),
+            "random": [generator.get_rng_state() for generator in self.generators],
+        }
+        torch.save(state, content := io.BytesIO())  # torch would not report a full disk plainly
+        with writing(self.path) as scratch:
+            scratch.write_bytes(self.heading + content.getvalue())
+        self.written_at = time.monotonic()
+
+    def discard(self) -> None:
+        if self.path:
+            self.path.unlink(missing_ok=True)

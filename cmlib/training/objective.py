@@ -1,0 +1,65 @@
+"""The losses of losses.py, added up as a recipe says."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from cmlib.data.dataset import Split
+from cmlib.losses import concept_loss, decorrelation_loss, intervention_loss, task_loss
+from cmlib.models import Bottleneck, ConceptModel
+from cmlib.recipes import Recipe, Stage
+
+
+class Objective:
+    """L_y + λ_c L_c + λ_int L_int for one stage. `c` is the training set's concepts."""
+
+    def __init__(self, model: ConceptModel, recipe: Recipe, stage: Stage, c: Tensor) -> None:
+        self.model, self.recipe, self.stage = model, recipe, stage
+        self.balance = rarity(c) if recipe.balance_concepts else None
+        self.weight = rarity(c) if recipe.weigh_concepts else None
+
+    def __call__(self, batch: Split) -> Tensor:
+        with _frozen(self.model) if self.stage.frozen_encoder else nullcontext():
+            b = self.model.encode(batch.x)  # the only pass of g: every term shares it
+        return self.of(b, batch.c, batch.y)
+
+    def of(self, b: Bottleneck, c: Tensor, y: Tensor) -> Tensor:
+        model, recipe, stage = self.model, self.recipe, self.stage
+        loss = b.logits.new_zeros(())
+        if stage.task:
+            randint = recipe.randint if model.training else 0
+            loss = loss + stage.task * task_loss(model, b, c, y, randint, recipe.randint_together)
+        if stage.concept:
+            loss = loss + stage.concept * concept_loss(b, c, self.balance, self.weight)
+        if stage.intervention:
+            shown = b
+            if recipe.int_without_residual and b.residual is not None:
+                shown = replace(b, residual=torch.zeros_like(b.residual))
+            loss = loss + stage.intervention * intervention_loss(model, shown, c, y)
+        if recipe.lambda_decorrelate:
+            loss = loss + recipe.lambda_decorrelate * decorrelation_loss(b, c)
+        if extra_loss := getattr(model, "extra_loss", None):
+            loss = loss + extra_loss(b, c)
+        return loss
+
+
+def rarity(c: Tensor) -> Tensor:
+    """For each concept, how many samples lack it for each one that has it."""
+    return (1 - c).nansum(0).clamp(min=1) / c.nansum(0).clamp(min=1)
+
+
+@contextmanager
+def _frozen(model: nn.Module) -> Iterator[None]:
+    """No gradients, and no change to a BatchNorm's statistics. Dropout and augmentation go on."""
+    norms = [m for m in model.modules() if m.training and getattr(m, "track_running_stats", False)]
+    for norm in norms:
+        norm.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for norm in norms:
+            norm.train()

@@ -1,0 +1,82 @@
+"""A model in one file: safetensors weights, with a JSON header that says what they are."""
+
+import json
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from cmlib.data.dataset import Dataset, Split
+from cmlib.errors import InputError
+from cmlib.recipes import Recipe, build_model
+from cmlib.storage import writing
+from cmlib.training.cards import Card
+
+FORMAT_VERSION = 1
+
+
+def write_tensors(state: Mapping[str, Tensor], path: Path, header: str = "") -> None:
+    """Python writes the bytes, so that a full disk is an ordinary OSError."""
+    tensors = {
+        name: t.cpu().clone(memory_format=torch.contiguous_format) for name, t in state.items()
+    }
+    path.write_bytes(safetensors.torch.save(tensors, {"cmlib": header} if header else None))
+
+
+def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
+    """Write the weights, the feature scaling, the recipe and the names of concepts and classes."""
+    card = getattr(model, "card", None)
+    if not isinstance(card, Card):
+        raise InputError("Only a model that came from cmlib.train, fit or load can be saved.")
+    header = json.dumps({"format_version": FORMAT_VERSION, **asdict(card)})
+    with writing(Path(path).expanduser()) as scratch:
+        write_tensors(model.state_dict(), scratch, header)
+
+
+def load(path: str | os.PathLike[str], module: nn.Module | None = None) -> Any:
+    """A saved model, in eval mode. A model of your own class is loaded into a new `module`."""
+    try:
+        with safetensors.safe_open(Path(path).expanduser(), "pt") as file:
+            header = json.loads(file.metadata()["cmlib"])
+            state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        version = int(header.pop("format_version"))
+        if version <= FORMAT_VERSION:
+            card = Card(**header | {"recipe": _stored_recipe(header["recipe"])})
+    except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"Cannot read {path} as a model from cmlib.save: {error}") from error
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {version}, and this cmlib reads up to {FORMAT_VERSION}. Upgrade "
+            "benign-leakage to open it."
+        )
+    if module is None and card.own_module:
+        raise InputError(f"{path} holds a module of your own. Make one, and pass it as module=.")
+    model = _blank(card) if module is None else module
+    try:
+        model.load_state_dict(state)
+    except RuntimeError as error:
+        raise InputError(f"The weights in {path} do not fit the model: {error}") from error
+    vars(model)["card"] = card
+    return model.eval()
+
+
+def _stored_recipe(settings: dict[str, Any]) -> Recipe:
+    """A file may hold any value for a yes-or-no setting, and it was trained on that value's truth."""
+    truths = {
+        name: bool(settings[name]) for name in ("hard", "balance_concepts") if name in settings
+    }
+    with warnings.catch_warnings(action="ignore"):  # it is too late for advice on the recipe
+        return Recipe(**settings | truths)
+
+
+def _blank(card: Card) -> nn.Module:
+    one = Split(torch.zeros(1, *card.input_shape), torch.zeros(1, 0), torch.zeros(1))
+    shapes = Dataset("", one, one, one, card.concept_names, card.class_names, card.backbone)
+    with torch.random.fork_rng([]):
+        return build_model(shapes, card.recipe, pretrained=False)
