@@ -1,48 +1,59 @@
-# Each target first makes the environment in .venv. To use one you have activated (conda, say)
-# instead, pass VENV= as in `make test VENV=`.
+# Each target first makes the environment in .venv, with only what that target needs. To use one
+# that you have activated (conda, say) instead, pass VENV= as in `make test VENV=`.
 PYTHON ?= python3
 VENV ?= .venv
 PY := $(if $(VENV),$(VENV)/bin/python,$(PYTHON))
 RUN := $(PY) -m
-READY := $(if $(VENV),$(VENV)/.installed)
+COURSE := $(if $(VENV),$(VENV)/.course)
+DEV := $(if $(VENV),$(VENV)/.dev)
+NEW_ENOUGH := -c "import sys; sys.exit(sys.version_info < (3, 11, 4))"
 
 DATASET ?= cub
 BACKBONE ?= torchvision-resnet18
 
 .PHONY: figures notebooks site test lint benchmark gpu lab env
 
-figures: $(READY)  ## run the course; ARGS="04 --dataset cub" goes to `cmlib run`
+figures: $(COURSE)  ## run the course; ARGS="04 --dataset cub" goes to `cmlib run`
 	$(RUN) cmlib run $(ARGS)
 	$(RUN) cmlib index
 
-notebooks: $(READY)  ## store fresh outputs in notebooks/; ARGS="04" for one chapter
+lab: $(COURSE)  ## open JupyterLab at the first chapter
+	$(RUN) jupyterlab --ServerApp.root_dir=. $(ARGS) $(firstword $(sort $(wildcard notebooks/*.ipynb)))
+
+notebooks: $(COURSE)  ## store fresh outputs in notebooks/; ARGS="04" for one chapter
 	$(PY) tools/refresh_notebooks.py $(ARGS)
 
-site: $(READY)  ## render the course into site/
+site: $(COURSE)  ## render the course into site/
 	$(RUN) cmlib site $(ARGS)
 
-benchmark: $(READY)  ## every speed target; DATASET is cub or a dataset folder with photos
+benchmark: $(DEV)  ## every speed target; DATASET is cub or a dataset folder with photos
 	$(RUN) benchmarks $(DATASET) $(ARGS)
 
-gpu: $(READY)  ## on a CUDA machine: its tests, its benchmark, and chapter 04 in the paper profile
+gpu: $(DEV)  ## on a CUDA machine: its tests, its benchmarks, and the main table in the paper profile
 	$(RUN) pytest tests/test_devices.py
-	$(RUN) benchmarks $(DATASET) --only gpu_step
-	$(RUN) cmlib run 04 --profile paper --device cuda --dataset $(DATASET) --backbone $(BACKBONE) $(ARGS)
+	$(RUN) benchmarks $(DATASET) --only gpu_step gpu_small_fits
+	$(RUN) cmlib run 04 --profile paper -p main_only True --device cuda --dataset $(DATASET) --backbone $(BACKBONE) $(ARGS)
 
 test: lint  ## every check; pytest includes every notebook in the smoke profile
-	$(RUN) pytest
+	$(RUN) pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-lint: $(READY)
+lint: $(DEV)
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
 	$(RUN) mypy
 
-lab: $(READY)  ## open JupyterLab at the first chapter
-	$(RUN) jupyterlab --ServerApp.root_dir=. $(ARGS) $(firstword $(sort $(wildcard notebooks/*.ipynb)))
+env: $(DEV)  ## the environment, with the tools for development
 
-env: $(READY)
+# An environment that is missing, half made or made by too old a Python is made again.
+$(VENV)/.course: pyproject.toml
+	@$(PYTHON) $(NEW_ENOUGH) || $(PY) $(NEW_ENOUGH) 2>/dev/null || { \
+	  echo "This needs Python 3.11.4 or later, and $(PYTHON) is $$($(PYTHON) --version 2>&1)."; \
+	  echo "Name a newer one, as in: make $(MAKECMDGOALS) PYTHON=python3.12"; exit 2; } >&2
+	@$(PY) $(NEW_ENOUGH) 2>/dev/null && $(RUN) pip --version >/dev/null 2>&1 || \
+	  $(PYTHON) -m venv $(if $(wildcard $(VENV)/pyvenv.cfg),--clear) $(VENV)
+	$(RUN) pip install --editable ".[dinov2]"
+	touch $@
 
-$(VENV)/.installed: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(RUN) pip install --editable ".[dev,dinov2]"
+$(VENV)/.dev: $(VENV)/.course
+	$(RUN) pip install --editable ".[dev]"
 	touch $@

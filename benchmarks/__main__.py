@@ -14,6 +14,7 @@ BENCHMARKS = {
     f.__name__: f
     for f in (
         *(features.one_fit, features.sweep, features.curve, features.scaling),
+        features.gpu_small_fits,
         *(pictures.l_int_cost, pictures.extraction, pictures.gpu_step),
         *(tools.slider, tools.audit),
     )
@@ -24,7 +25,8 @@ if __name__ == "__main__":
     parser.add_argument("dataset", help="cub, or a CUB-like dataset folder")
     parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
     args = parser.parse_args()
-    data = None if args.only == ["gpu_step"] else cmlib.load_dataset(args.dataset, "resnet18")
+    needs_data = not all(name.startswith("gpu_") for name in args.only)
+    data = cmlib.load_dataset(args.dataset, "resnet18") if needs_data else None
     print(
         f"{data or 'Synthetic data'}\n{os.cpu_count()} {platform.machine()} cores, torch {torch.__version__}"
     )

@@ -94,3 +94,18 @@ def scaling(data: Dataset) -> Iterator[str]:
     (t1, d1, m1), (t10, d10, m10) = costs
     yield f"ten times the samples: {t10 / t1:.1f}x the time ({t1:.2f} to {t10:.2f} s)"
     yield f"the features grow by {d10 - d1:.0f} MB, and peak memory by {m10 - m1:.0f} MB"
+
+
+def gpu_small_fits(_: Dataset) -> Iterator[str]:
+    """Whether `auto` is right to keep small fits on the CPU's cores. The data is CUB-sized."""
+    if not torch.cuda.is_available():
+        yield "not run: there is no CUDA device"
+        return
+    y = torch.arange(6000) % 200
+    data = cmlib.make_dataset(torch.randn(6000, 512), torch.rand(200, 22).round()[y], y)
+    recipes = [Recipe(lambda_int=5, seed=seed) for seed in range(12)]
+    sweeps = [
+        [Job(data, recipe, device=device) for recipe in recipes] for device in ("cpu", "cuda")
+    ]
+    (cores, gpu), _ = in_turn(*(partial(train_all, jobs) for jobs in sweeps), rounds=1)
+    yield f"12 fits: {cores:.1f} s on {loky.cpu_count()} cores, and {gpu:.1f} s on the GPU"

@@ -8,8 +8,8 @@ import time
 from dataclasses import replace
 
 import cmlib
-from cmlib.data.photos.pixels import frozen
 from cmlib.course.experiments import evaluate
+from cmlib.data.photos.features import frozen
 
 
 def main(source: str, image_size: str, epochs: str) -> None:

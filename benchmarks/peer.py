@@ -1,6 +1,7 @@
 """pytorch-concepts, through its high-level models and a plain loop, as its documentation shows.
 
-It gets our scaling, layer sizes, batches, loss, schedule and learning rates, and every core.
+It gets our scaling, layer sizes, dropout, fused optimiser, batches, loss, schedule and learning
+rates, and every core.
 """
 
 import math
@@ -13,6 +14,7 @@ from torch_concepts import Annotations
 from torch_concepts.nn import ConceptBottleneckModel, ConceptEmbeddingModel
 
 from cmlib import Dataset, Recipe
+from cmlib.models.encoders import Dropout
 
 
 class Peer:
@@ -27,7 +29,7 @@ class Peer:
             cardinalities=[1] * k + [len(data.class_names)],
             types=["binary"] * k + ["categorical"],
         )
-        trunk = nn.Sequential(nn.Dropout(recipe.dropout), nn.Linear(d, recipe.hidden), nn.ReLU())
+        trunk = nn.Sequential(Dropout(recipe.dropout), nn.Linear(d, recipe.hidden), nn.ReLU())
         options: dict[str, Any] = {"backbone": trunk, "latent_size": recipe.hidden}
         kind = ConceptBottleneckModel
         if recipe.model == "cem":
@@ -43,7 +45,7 @@ class Peer:
         n_batches = math.ceil(len(train) / recipe.batch_size)
         f = [p for p in model.parameters() if p.shape[0] == len(self.data.class_names)]
         g = [p for p in model.parameters() if all(p is not other for other in f)]
-        optimizer = torch.optim.AdamW([{"params": g}, {"params": f}])
+        optimizer = torch.optim.AdamW([{"params": g}, {"params": f}], fused=True)
         peaks, steps = [recipe.lr, recipe.predictor_lr], recipe.epochs * n_batches
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, peaks, steps)
         for _ in range(recipe.epochs):

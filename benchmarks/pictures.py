@@ -13,13 +13,16 @@ import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.timing import in_turn
-from cmlib import PRESETS, Dataset, end_to_end
-from cmlib.data import features
-from cmlib.data.photos.backbones import load_backbone
+from cmlib import PRESETS, Dataset
 from cmlib.data.dataset import Split
+from cmlib.data.photos import features
+from cmlib.data.photos.backbones import load_backbone
 from cmlib.data.photos.files import Photo
-from cmlib.recipes import build_model
-from cmlib.training import make_optimizer, objective, stages
+from cmlib.devices import half_precision
+from cmlib.models.images import BATCH
+from cmlib.recipes import build_model, stages
+from cmlib.training.descent import Descent
+from cmlib.training.objective import Objective
 
 
 def _step(lambda_int: float, n: int, size: int, device: str = "cpu") -> Callable[[], None]:
@@ -28,16 +31,11 @@ def _step(lambda_int: float, n: int, size: int, device: str = "cpu") -> Callable
     batch = Split(x, torch.rand(n, 22).round(), torch.randint(200, (n,))).to(torch.device(device))
     names = [str(i) for i in range(200)]
     data = Dataset("random", batch, batch, batch, names[:22], names, "resnet18")
-    recipe = end_to_end(replace(PRESETS["hybrid_lint"], lambda_int=lambda_int))
+    recipe = replace(PRESETS["author_hybrid"], lambda_int=lambda_int)
     model = build_model(data, recipe, pretrained=False).to(device).train()
-    optimizer = make_optimizer(model, recipe)
-
-    def step() -> None:
-        optimizer.zero_grad()
-        objective(model, batch, stages(recipe)[0], recipe).backward()
-        optimizer.step()
-
-    return step
+    objective = Objective(model, recipe, stages(recipe)[0], batch.c)
+    descent = Descent(model, recipe, n_batches=1)
+    return lambda: descent.step(objective(batch))
 
 
 def l_int_cost(_: Dataset) -> Iterator[str]:
@@ -58,7 +56,7 @@ def extraction(data: Dataset) -> Iterator[str]:
     for index, photo in enumerate(photos):
         data.picture(index).save(photo.path, quality=90)
     # The bare backbone gets the faster memory layout too.
-    batch = torch.randn(features.BATCH, 3, 224, 224).contiguous(memory_format=torch.channels_last)
+    batch = torch.randn(BATCH, 3, 224, 224).contiguous(memory_format=torch.channels_last)
 
     @torch.inference_mode()
     def bare() -> None:
@@ -82,13 +80,16 @@ def gpu_step(_: Dataset) -> Iterator[str]:
     network = load_backbone("resnet18", pretrained=False).network.to(**layout).train()
     x, y = torch.randn(64, 3, 299, 299).to(**layout), torch.randint(200, (64,)).cuda()
     optimizer = torch.optim.SGD(network.parameters(), 0.01, momentum=0.9, fused=True)
+    half = half_precision(x.device)  # the same mixed precision as ours
+    scaler = torch.amp.GradScaler(enabled=half == torch.float16)
 
     def bare() -> None:
         optimizer.zero_grad()
-        with torch.autocast("cuda", torch.bfloat16):
+        with torch.autocast("cuda", half):
             loss = F.cross_entropy(network(x), y)
-        loss.backward()
-        optimizer.step()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
 
     def fifty(step: Callable[[], None]) -> None:
         for _ in range(50):

@@ -54,7 +54,7 @@ def column_auc(scores: Tensor, c: Tensor) -> np.ndarray:
     Soft labels count as present from 0.5, and missing ones are left out. A concept that takes
     only one value has no AUC, and gets NaN.
     """
-    scores, c = scores.detach().cpu().double().T.contiguous(), c.cpu().T  # (k, n)
+    scores, c = scores.detach().cpu().double().T.contiguous(), c.cpu().T.contiguous()  # (k, n)
     present, absent = c >= 0.5, c < 0.5
     n_absent = absent.sum(1, keepdim=True)
     # For each sample, count the samples without the concept that score lower. A tie counts half.

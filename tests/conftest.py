@@ -6,6 +6,7 @@ from unittest.mock import patch
 import matplotlib
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from cmlib.data.aviary import aviary
@@ -14,6 +15,9 @@ from cmlib.fits import Job
 from cmlib.recipes import PRESETS
 
 matplotlib.use("Agg")
+if "PYTEST_XDIST_WORKER" in os.environ:  # every core has tests of its own to run
+    os.environ.update(OMP_NUM_THREADS="1", LOKY_MAX_CPU_COUNT="1")
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)
@@ -21,15 +25,23 @@ def cache(tmp_path, monkeypatch):
     """Each test has an empty cache, and none can reach the real CUB address."""
     monkeypatch.setenv("CMLIB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("CMLIB_CUB_URL", "no-such-scheme://cub")
+    monkeypatch.setattr("cmlib.data.archives.PAUSES", (0, 0))
     monkeypatch.setattr("cmlib.fits.cores.SLOW", float("inf"))  # no helpers on a busy machine
     with patch.dict(os.environ):  # `cmlib run` sets variables for its kernels
         yield tmp_path / "cache"
 
 
+@pytest.fixture
+def shared_cache(cache, tmp_path_factory, worker_id, monkeypatch):
+    """One cache for the tests that run whole chapters, since those train the same models."""
+    own = tmp_path_factory.getbasetemp()
+    monkeypatch.setenv("CMLIB_CACHE", str((own if worker_id == "master" else own.parent) / "cache"))
+
+
 @pytest.fixture(autouse=True)
 def cli_in_one_process(monkeypatch):
-    """Spares each call of `main` an import of torch. test_cli.py also runs the real command."""
-    monkeypatch.setattr("cmlib.cli._apart", lambda function, *arguments: function(*arguments))
+    """Spares each call of `main` an import of torch. cli/ also runs the real command."""
+    monkeypatch.setattr("cmlib.cli.settings._apart", lambda call, *arguments: call(*arguments))
 
 
 @pytest.fixture(scope="session")
@@ -79,7 +91,7 @@ def colour_backbone(monkeypatch):
     """A backbone that returns a photo's mean colour, and lists the batches that it is given."""
     from torch import nn
 
-    from cmlib.data import backbones, features
+    from cmlib.data.photos import backbones, features
 
     batches = []
     network = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
@@ -101,6 +113,6 @@ def pictures(folder, monkeypatch):
         layers = nn.Conv2d(3, 6, 3), nn.BatchNorm2d(6), nn.ReLU(), nn.AdaptiveAvgPool2d(1)
         return Backbone(nn.Sequential(*layers, nn.Flatten()))
 
-    for module in ("recipes", "data.images"):
+    for module in ("recipes", "data.photos.features"):
         monkeypatch.setattr(f"cmlib.{module}.load_backbone", tiny)
     return load_dataset(folder, "tiny", images=True, image_size=16)

@@ -6,22 +6,25 @@ import pytest
 import torch
 
 import cmlib
-from cmlib import PRESETS, InputError, end_to_end, training
+from cmlib import PRESETS, InputError, devices, end_to_end, training
 from cmlib.cli import main
-from cmlib.fits import Job
 from cmlib.course.study import Study
-from cmlib.training import make_optimizer, objective, stages
+from cmlib.fits import Job
+from cmlib.recipes import stages
+from cmlib.training import loop
+from cmlib.training.descent import Descent
+from cmlib.training.objective import Objective
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 
 def backward(data, recipe, device):
     model, batch = Job(data, recipe).untrained().to(device).train(), data.train.to(device)
-    balance = training._balance(batch.c)
+    objectives = [Objective(model, recipe, stage, batch.c) for stage in stages(recipe)]
 
     def step():
-        for stage in stages(recipe):
-            objective(model, batch, stage, recipe, balance).backward()
+        for objective in objectives:
+            objective(batch).backward()
 
     return model, step
 
@@ -39,7 +42,7 @@ def test_running_out_of_memory_says_what_to_change_and_keeps_other_fits(small, c
         raise torch.OutOfMemoryError
 
     cmlib.train(small, cmlib.Recipe(epochs=1))
-    monkeypatch.setattr(training, "objective", full)
+    monkeypatch.setattr(Objective, "__call__", full)
     with pytest.raises(InputError, match=r"ran out of memory. Lower batch_size \(256\)"):
         cmlib.train(small, cmlib.Recipe(epochs=2))
     assert len(list(cache.glob("fits/*.safetensors"))) == 1
@@ -52,12 +55,54 @@ def test_asking_for_a_gpu_that_is_not_there(flags, monkeypatch, capsys):
     assert "no cuda device on this machine. Use cpu or auto" in capsys.readouterr().err
 
 
+@pytest.fixture
+def a_gpu(monkeypatch):
+    """One that PyTorch calls available, and that works."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(devices, "_cuda_problem", lambda: "")
+
+
+@pytest.mark.parametrize(("cuda", "mps", "chosen"), [(1, 1, "cuda"), (0, 1, "mps"), (0, 0, "cpu")])
+def test_the_device_is_chosen_automatically(a_gpu, monkeypatch, cuda, mps, chosen):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    assert devices.choose_device().type == chosen
+
+
+def test_small_fits_on_features_stay_on_the_cpu_unless_a_gpu_is_named(a_gpu, small, pictures):
+    recipe = PRESETS["hybrid_lint"]
+    jobs = Job(small, recipe), Job(small, recipe, device="cuda"), Job(pictures, recipe)
+    assert [job.where for job in jobs] == ["cpu", "cuda", "cuda"]
+    assert Job(small, replace(recipe, hidden=100_000)).where == "cuda"
+
+
+def test_a_gpu_with_no_kernels_is_named_and_left_alone(monkeypatch):
+    def no_kernels(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    monkeypatch.setattr(torch, "ones", no_kernels)
+    monkeypatch.setattr(devices, "_cuda_problem", devices._cuda_problem.__wrapped__)
+    with pytest.warns(UserWarning, match="no kernel image.*driver. Using the CPU"):
+        assert devices.choose_device().type == "cpu"
+    with pytest.raises(InputError, match="cannot compute on this GPU"):
+        devices.choose_device("cuda")
+
+
+@pytest.mark.parametrize(("bf16", "dtype"), [(True, torch.bfloat16), (False, torch.float16)])
+def test_every_cuda_device_gets_mixed_precision(monkeypatch, bf16, dtype):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: bf16)
+    assert devices.half_precision(torch.device("cuda")) == dtype
+    assert devices.half_precision(torch.device("mps")) is None
+
+
 @cuda
 @pytest.mark.parametrize("name", PRESETS)
 def test_a_cuda_step_never_waits_for_the_host(pictures, name):
     recipe = end_to_end(PRESETS[name])
     model, step = backward(pictures, recipe, torch.device("cuda"))
-    optimizer = make_optimizer(model, recipe)
+    optimizer = Descent(model, recipe, 1).optimizer
     try:
         for mode in ("default", "error"):  # the first step sets things up
             torch.cuda.set_sync_debug_mode(mode)
@@ -71,7 +116,7 @@ def test_a_cuda_step_never_waits_for_the_host(pictures, name):
 @cuda
 @pytest.mark.parametrize("room", [True, False])
 def test_cuda_learns_with_the_data_kept_or_streamed(small, monkeypatch, room):
-    monkeypatch.setattr(training, "has_room", lambda *_: room)
+    monkeypatch.setattr(loop, "has_room", lambda *_: room)
     model = cmlib.train(small, replace(PRESETS["hybrid_lint"], epochs=20), device="cuda")
     assert training.validate(model, small.test)["concept_auc"] > 0.9
 

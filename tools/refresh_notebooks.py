@@ -28,7 +28,7 @@ def smaller(png: str) -> str:
 
 
 def tidy(notebook: nbformat.NotebookNode) -> None:
-    """Drop timings, warnings and widgets. GitHub cannot show a widget, but shows its picture."""
+    """Drop timings, progress and widgets. GitHub cannot show a widget, but shows its picture."""
     notebook.metadata = {
         "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
         "language_info": {"name": "python"},
@@ -45,6 +45,8 @@ def tidy(notebook: nbformat.NotebookNode) -> None:
                 print(output.text, file=sys.stderr)
                 cell.outputs.remove(output)
             data = output.get("data", {})
+            if output.output_type == "display_data" and not data:  # where a progress line was
+                cell.outputs.remove(output)
             data.pop("application/vnd.jupyter.widget-view+json", None)
             if "image/png" in data:
                 data["image/png"] = smaller(data["image/png"])

@@ -18,4 +18,8 @@ jobs:
         with:
           python-version: "3.11"
           cache: pip
+      - name: Install the CPU build of torch, which is gigabytes smaller
+        run: |
+          python -m venv .venv
+          .venv/bin/pip install torch torchvision --index-url https://download.pytorch.org/whl/cpu
       - run: bash .ci/run

@@ -25,6 +25,8 @@ jobs:
         with:
           python-version: "3.11"
           cache: pip
+      - name: Install the CPU build of torch, which is gigabytes smaller
+        run: pip install torch torchvision --index-url https://download.pytorch.org/whl/cpu
       - run: pip install .
       - run: cmlib site --out site
       - uses: actions/upload-pages-artifact@v3

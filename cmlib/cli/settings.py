@@ -106,10 +106,12 @@ def _apart(function: Callable[..., T], *arguments: object) -> T:
 
 def _prepare(runs: list[Run]) -> list[Run]:
     """Load the data once, where errors and progress can be seen, and choose the output folders."""
+    from cmlib.course.costs import stand_ins
     from cmlib.data import load_dataset
     from cmlib.data.dataset import Dataset
     from cmlib.data.photos.backbones import load_backbone
     from cmlib.fits import cluster
+    from cmlib.fits.forecasts import forecast
 
     @cache
     def load(dataset: str, backbone: str, device: str, **options: Any) -> Dataset:
@@ -124,7 +126,7 @@ def _prepare(runs: list[Run]) -> list[Run]:
 
     cluster.check()
     cluster.keep_to_the_chosen_gpus()
-    prepared = []
+    prepared, fine_tuned = [], []
     for run in runs:
         names = "dataset", "backbone", "device", "crop", "image_size"
         data = load(**{name: run.settings[name] for name in names}, images=run.profile.fine_tunes)
@@ -132,6 +134,13 @@ def _prepare(runs: list[Run]) -> list[Run]:
         out = Path(run.settings["out"] or usual).expanduser()
         read_provenance(out)
         prepared.append(replace(run, settings=run.settings | {"out": str(out)}))
+        if data.has_images:
+            device = cluster.training_device(run.settings["device"])
+            fine_tuned += stand_ins(run.chapter.name, data, run.settings, device)
+    if fine_tuned:
+        print(forecast(fine_tuned), flush=True)
+        if not any(run.settings["main_only"] for run in runs):
+            print("For the main table alone, run chapter 04 with -p main_only True.", flush=True)
     return prepared
 
 

@@ -44,6 +44,14 @@ def _reported(metric: str) -> str:
     return f"{mean['hybrid_lint']:.2f} against {mean['independent']:.2f}"
 
 
+def _thresholded(results: pd.DataFrame, *models: str) -> str:
+    """We do not know which kind of AUC the paper reports, so both stand beside its figure."""
+    if "concept_auc_thresholded" not in results:
+        return ""
+    each = _means(results)["concept_auc_thresholded"][list(models)]
+    return f" (thresholded: {' against '.join(f'{auc:.1f}' for auc in each)})"
+
+
 @_claim(
     "C1",
     f"A Hybrid + L_int is far more accurate than an Independent CBM: {_reported('accuracy')}",
@@ -65,7 +73,8 @@ def _c1(results: pd.DataFrame) -> Finding:
 )
 def _c2(results: pd.DataFrame) -> Finding:
     ours, theirs = _means(results)["concept_auc"][["hybrid_lint", "independent"]]
-    return f"{ours:.1f} against {theirs:.1f}", theirs - ours <= 1, theirs - ours <= 3
+    text = f"{ours:.1f} against {theirs:.1f}{_thresholded(results, *PAIR)}"
+    return text, theirs - ours <= 1, theirs - ours <= 3
 
 
 @_claim(
@@ -171,8 +180,9 @@ def _c9(results: pd.DataFrame) -> Finding:
     mean = _means(results).loc[["dnn_lint", "dnn_control"]]
     lead = mean.iloc[0] - mean.iloc[1]
     tests = lead["concept_auc"] >= 20, lead["fixed"] >= 25
-    text = "AUC {:.1f} against {:.1f}; gains {:+.1f} against {:+.1f} points"
-    return text.format(*mean["concept_auc"], *mean["gain"]), all(tests), any(tests)
+    text = "AUC {:.1f} against {:.1f}{}; gains {:+.1f} against {:+.1f} points"
+    numbers = *mean["concept_auc"], _thresholded(results, *mean.index), *mean["gain"]
+    return text.format(*numbers), all(tests), any(tests)
 
 
 def _passes(table: pd.DataFrame, model: str) -> tuple[str, float]:
@@ -214,6 +224,23 @@ def _c11(table: pd.DataFrame, results: pd.DataFrame) -> Finding:
         deaf and passed > 0.5,
         deaf and 0 < right <= 2 * left,
     )
+
+
+@_claim(
+    "C12",
+    "In the author's Hybrid, L_int alone turns intervenability on",
+    "With L_int a full correction helps, and ends higher than without, and the share of errors "
+    "that it fixes grows by 25 points or more. Partly: by 10",
+    "main_results",
+    models=("author_hybrid_lint", "author_hybrid"),
+)
+def _c12(results: pd.DataFrame) -> Finding:
+    mean = _means(results).loc[["author_hybrid_lint", "author_hybrid"]]
+    lead = mean.iloc[0] - mean.iloc[1]
+    helps = mean["gain"].iloc[0] > 0 and lead["full_intervention_accuracy"] > 0
+    text = "gains {:+.1f} against {:+.1f} points; errors fixed {:.0f}% against {:.0f}%"
+    text = text.format(*mean["gain"], *mean["fixed"])
+    return text, helps and lead["fixed"] >= 25, helps and lead["fixed"] >= 10
 
 
 @_claim(

@@ -33,6 +33,7 @@ def evaluate(fits: Fits, data: Dataset, split: str = "test") -> tuple[pd.DataFra
                 "accuracy": curve["accuracy"].iloc[0],
                 "full_intervention_accuracy": curve["accuracy"].iloc[-1],
                 "intervention_auc": curve_area(curve),
+                "concept_auc_thresholded": concept_auc(b, samples.c, thresholded=True),
             }
         )
     return pd.DataFrame(rows), pd.concat(curves, ignore_index=True)
@@ -47,10 +48,7 @@ def measure(
 ) -> pd.DataFrame:
     """`function(model, data)` for every model, on all cores, as one table that starts with `keys`."""
     tasks = [partial(function, model, data, **options) for model in models.values()]
-    if data.has_images:  # too big to copy to a helper
-        results = [task() for task in Progress("Models", tasks)]
-    else:
-        results = share("Models", tasks)
+    results = share("Models", tasks, helped=not data.has_images)  # too big to copy to a helper
     tables = [pd.DataFrame([r]) if isinstance(r, dict) else r for r in results]
     table = pd.concat(tables, keys=list(models), names=[*keys, None])
     return table.reset_index(list(keys)).reset_index(drop=True)

@@ -25,6 +25,11 @@ MODELS = {
     "cem_lint": ("CEM + L_int", "#117733", "o"),
     "probcbm_plain": ("ProbCBM, plain", "#AA4499", "X"),
     "probcbm_randint": ("ProbCBM + RandInt", "#332288", "v"),
+    "probcbm_lint": ("ProbCBM + L_int", "#882255", "o"),
+    "author_independent": ("Independent CBM (author's)", "#332288", "s"),
+    "author_hybrid": ("Hybrid (author's)", "#44AA99", "X"),
+    "author_hybrid_lint": ("Hybrid + L_int (author's)", "#CC3311", "o"),
+    "author_dnn_lint": ("No concept loss + L_int (author's)", "#999933", "^"),
     "hybrid_localized": ("Hybrid + L_int, decorrelated", "#009E73", "D"),
     "dnn_lint": ("No concept loss + L_int", "#882255", "o"),
     "dnn_control": ("No concept loss, no L_int", "#DDAA33", "P"),
@@ -131,6 +136,35 @@ def curves(table: pd.DataFrame, ceiling: float | None, title: str, ax: Axes | No
     ax.locator_params(axis="x", integer=True)
     legend(ax)
     return ax.figure
+
+
+def curve_panels(tables: Mapping[str, pd.DataFrame], ceiling: float | None, title: str) -> Figure:
+    """Several sets of intervention curves side by side, each with its legend under it."""
+    figure, _ = panels(len(tables), width=5.2, height=4.6, sharey=True)
+    for ax, (heading, table) in zip(figure.axes, tables.items(), strict=True):
+        curves(table, ceiling, heading, ax)
+        ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2)
+        ax.label_outer()
+    figure.suptitle(title)
+    return figure
+
+
+def before_and_after(table: pd.DataFrame, by: str, x: str, xlabel: str) -> Figure:
+    """A panel for each value of `by`: accuracy with all corrected, and dotted, with none."""
+    groups = table.groupby(by, sort=False)
+    figure, _ = panels(len(groups), width=3.5, height=3.1, sharey=True)
+    for ax, (name, rows) in zip(figure.axes, groups, strict=True):
+        lines(ax, rows, x, "full_intervention_accuracy")
+        for position, (model, own) in enumerate(rows.groupby("model", sort=False)):
+            unaided, colour = (
+                100 * own.groupby(x)["accuracy"].mean(),
+                style(model, position)["color"],
+            )
+            ax.plot(unaided, ":", color=colour, label=f"{label(model)}, unaided")
+        ax.set(xlabel=xlabel, xticks=rows[x].unique(), title=name, ylim=(0, 103))
+    figure.axes[0].set_ylabel(METRICS["full_intervention_accuracy"])
+    legend(figure.axes[-1])
+    return figure
 
 
 def sweep(table: pd.DataFrame, x: str, xlabel: str, columns: Sequence[str], title: str) -> Figure:

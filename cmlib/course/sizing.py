@@ -5,12 +5,20 @@ from typing import Any
 
 from cmlib.course.profiles import Profile
 from cmlib.data.dataset import Dataset
-from cmlib.recipes import MODELS, Recipe, end_to_end
+from cmlib.recipes import MODELS, PRESETS, Recipe, end_to_end
 
 # `Recipe`'s defaults suit a backbone's hundreds of features. With a few dozen features and plenty
 # of samples, these do as well on validation data in a quarter of the time: see docs/training.md.
 FEW_FEATURES, PLENTY = 64, 2000
 COMPACT: dict[str, Any] = {"hidden": 64, "epochs": 30, "dropout": 0.2}
+
+
+def presets(profile: Profile) -> dict[str, Recipe]:
+    """The presets that a run uses. The paper profile takes the author's wherever there is one."""
+    if not profile.fine_tunes:
+        return PRESETS
+    authors = {name: PRESETS.get(f"author_{name}", ours) for name, ours in PRESETS.items()}
+    return authors | {"hybrid_plain": PRESETS["author_hybrid"]}
 
 
 def sized(recipe: Recipe, data: Dataset, profile: Profile, epochs: int = 0) -> Recipe:
@@ -21,12 +29,17 @@ def sized(recipe: Recipe, data: Dataset, profile: Profile, epochs: int = 0) -> R
         recipe = replace(recipe, hidden=min(recipe.hidden, 16), epochs=2)
         if "embedding" in MODELS[recipe.model].settings:
             recipe = replace(recipe, embedding=4)
-    elif data.train.x.shape[1] <= FEW_FEATURES and len(data.train) >= PLENTY:
-        if all(getattr(recipe, name) == getattr(Recipe, name) for name in COMPACT):
-            recipe = replace(recipe, **COMPACT)
+    elif _can_be_compact(recipe, data):
+        recipe = replace(recipe, **COMPACT)
     if 0 < epochs < recipe.epochs and recipe.schedule == "plateau":
         recipe = replace(recipe, schedule="step")  # a shortened run ends before its plateau
     return replace(recipe, epochs=epochs) if epochs else recipe
+
+
+def _can_be_compact(recipe: Recipe, data: Dataset) -> bool:
+    """A recipe that chose its own size keeps it."""
+    at_defaults = all(getattr(recipe, name) == getattr(Recipe, name) for name in COMPACT)
+    return at_defaults and data.train.x.shape[1] <= FEW_FEATURES and len(data.train) >= PLENTY
 
 
 def _for_pictures(recipe: Recipe, data: Dataset) -> Recipe:

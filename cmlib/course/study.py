@@ -23,6 +23,7 @@ from cmlib.course.provenance import Record, notebook_parameters, write_provenanc
 from cmlib.course.results import write_figure, write_table
 from cmlib.data import BUILT_IN
 from cmlib.data.dataset import Dataset
+from cmlib.data.photos.pixels import centre_cropped
 from cmlib.errors import InputError
 from cmlib.fits import Job, cluster, train_all
 from cmlib.fits.encodings import remembering
@@ -51,7 +52,8 @@ def literal(name: str) -> str:
 class Study:
     """What every chapter's set-up cell makes. With `out` empty, figures are shown but not saved.
 
-    `epochs`, unless it is 0, replaces that of every recipe.
+    `epochs`, unless it is 0, replaces that of every recipe. `presets` is `cmlib.PRESETS`, except
+    that in the paper profile the author's recipes stand in for ours.
     """
 
     def __init__(
@@ -70,19 +72,21 @@ class Study:
             raise InputError(f"epochs must be at least 0, not {epochs}.")
         cluster.keep_to_the_chosen_gpus()
         self.chapter, self.profile, self.epochs = chapter, get_profile(profile), epochs
-        self.data = self.sized(data)
+        self.data, self.presets = self.sized(data), sizing.presets(self.profile)
         self.device = cluster.training_device(device)
         self.out = Path(out) if out else None
         self.seeds = list(range(n_seeds))[: self.profile.max_seeds]
         self._started = time.monotonic()
         self._tables: dict[str, pd.DataFrame] = {}
         self._changed: dict[str, dict[str, object]] = {}  # presets that were trained otherwise
-        self._devices: set[str] = set()
+        self._fits: dict[Path, str] = {}  # each one's place in the cache, and its device
         self._fingerprint = self.data.fingerprint
         plots.use_style()
 
     def sized(self, data: Dataset) -> Dataset:
-        """`data`, or in the smoke profile, the start of a built-in set."""
+        """`data` as this profile uses it. The smoke profile takes the start of a built-in set."""
+        if self.profile.fine_tunes:
+            return centre_cropped(data)
         if not self.profile.tiny or data.name not in BUILT_IN or data.backbone:
             return data
         return replace(data, train=data.train[:800], val=data.val[:200], test=data.test[:1200])
@@ -141,15 +145,17 @@ class Study:
                 recipe = self.recipe(replace(job.recipe, seed=seed), job.data)
                 epochs = tuple(epoch for epoch in job.snapshots if epoch <= recipe.epochs)
                 jobs[name, seed] = replace(job, recipe=recipe, snapshots=epochs, device=self.device)
-        self._devices |= {job.where for job in jobs.values()}
-        return dict(zip(jobs, hashed_once(list(jobs.values())), strict=True))
+        hashed = hashed_once(list(jobs.values()))
+        self._fits |= {job.path: job.where for job in hashed}
+        return dict(zip(jobs, hashed, strict=True))
 
     def _note(self, name: str, job: Job) -> None:
         """Remember a model that goes by a preset's name without being that preset."""
-        preset, ours = vars(PRESETS.get(name, job.recipe)), vars(job.recipe)
         self._changed.pop(name, None)
-        if changed := {field: ours[field] for field in DEFINING if ours[field] != preset[field]}:
-            self._changed[name] = changed
+        if name in PRESETS and job.recipe != self.presets[name]:
+            preset, ours = vars(PRESETS[name]), vars(job.recipe)
+            if changed := {key: ours[key] for key in DEFINING if ours[key] != preset[key]}:
+                self._changed[name] = changed
 
     def show(self, name: str, figure: Figure, table: pd.DataFrame, source: str = "") -> None:
         """Display a figure, captioned with its source, and save it with the table behind it."""
@@ -186,9 +192,11 @@ class Study:
             "epochs": self.epochs or None,
             "seeds": self.seeds,
             "parameters": notebook_parameters(),
+            "recipe": "author" if self.profile.fine_tunes else "ours",
             "changed": self._changed,
             "versions": {"cmlib": __version__, "python": platform.python_version(), **packages},
-            "device": ", ".join(sorted(self._devices)) or "cpu",
+            "device": ", ".join(sorted(set(self._fits.values()))) or "cpu",
+            "fits": len(self._fits),
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "seconds": round(time.monotonic() - self._started),
             "figures": list(self._tables),

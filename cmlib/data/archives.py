@@ -1,31 +1,31 @@
 """Downloading and unpacking a tar archive, leaving nothing behind on failure."""
 
 import tarfile
+import time
 import zlib
 from pathlib import Path
 
 import pooch
 import requests
+from requests.exceptions import ChunkedEncodingError
 
 from cmlib.errors import InputError
 from cmlib.progress import Progress
 from cmlib.storage import writing
 
-TIMEOUT = (4, 60)  # seconds to connect, and to wait for the next bytes
+TIMEOUT = (30, 120)  # seconds to connect, and to wait for the next bytes
+PAUSES = (5, 30)  # seconds before each further attempt
 
 
 def download(url: str, sha256: str, path: Path) -> None:
     """Fetch a gzip file to `path`, which appears only if its hash is right."""
-    with writing(path) as scratch, Progress("Downloading", total=1, unit_scale=True) as bar:
-        fetch = pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 20, timeout=TIMEOUT)
+    with writing(path) as scratch:
         try:
-            fetch(url, str(scratch), None)
+            _fetch(url, scratch)
         except requests.HTTPError as error:
             raise InputError(f"The download failed: {error}.") from error
         except requests.RequestException as error:
-            if isinstance(error, requests.exceptions.ChunkedEncodingError) or (
-                scratch.stat().st_size
-            ):
+            if isinstance(error, ChunkedEncodingError) or scratch.stat().st_size:
                 raise InputError(f"The download from {url} was cut short.") from error
             raise InputError(f"Cannot reach {url}.") from error
         with scratch.open("rb") as file:
@@ -36,6 +36,23 @@ def download(url: str, sha256: str, path: Path) -> None:
                 f"The download from {url} has the wrong hash, so it was cut short or is another "
                 f"file: its sha256 is {actual}, not {sha256}."
             )
+
+
+def _fetch(url: str, path: Path) -> None:
+    """Try again after a fault that may pass: a lost connection, or trouble at the server."""
+    for pause in (*PAUSES, None):
+        try:
+            with Progress("Downloading", total=1, unit_scale=True) as bar:
+                fetch = pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 20, timeout=TIMEOUT)
+                return fetch(url, str(path), None)
+        except requests.RequestException as error:
+            lost = isinstance(
+                error, requests.ConnectionError | requests.Timeout | ChunkedEncodingError
+            )
+            status = getattr(error.response, "status_code", 0)
+            if pause is None or not (lost or status >= 500):
+                raise
+            time.sleep(pause)
 
 
 def unpack(archive: Path, folder: Path) -> None:

@@ -28,12 +28,15 @@ def helper_pool() -> "loky.ProcessPoolExecutor | None":
     )
 
 
-def share(what: str, tasks: Sequence[Callable[[], T]], at_once: bool = False) -> list[T]:
+def share(
+    what: str, tasks: Sequence[Callable[[], T]], helped: bool = True, at_once: bool = False
+) -> list[T]:
     """The results of tasks that cache what they compute. `what` names them in the progress line.
 
     This process runs them all from the front. As soon as one proves slow, or `at_once`, helpers run
     them from the back, only to fill the cache. Entries are locked, so nothing is computed twice,
     and a task that fails in a helper fails again here, where its error can be seen.
+    Unless `helped`, there are no helpers.
     """
     results, pool, slow = [], None, at_once
     sent: list[Future[None]] = []
@@ -41,7 +44,7 @@ def share(what: str, tasks: Sequence[Callable[[], T]], at_once: bool = False) ->
     try:
         for index, task in enumerate(tasks):
             rest = tasks[index + 1 :]
-            if slow and rest and not sent and (pool := helper_pool()):
+            if helped and slow and rest and not sent and (pool := helper_pool()):
                 sent = [pool.submit(_fill, other, str(cache_dir())) for other in reversed(rest)]
             started = time.monotonic()
             results.append(task())

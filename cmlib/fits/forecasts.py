@@ -16,16 +16,16 @@ def forecast(jobs: Sequence[Job]) -> str:
     copies = sum(1 + len(job.snapshots) for job in jobs)
     epochs = sum(job.recipe.epochs * len(stages(job.recipe)) for job in jobs)
     if cluster.configured():
-        how_long = f"up to {epochs:,} epochs in all, shared among the workers"
+        how_long = f"about {epochs:,} epochs in all, shared among the workers"
     else:
         seconds = _epoch_seconds(jobs[0])
         how_long = (
-            f"up to {_in_words(seconds * epochs)} on the {jobs[0].where} device "
+            f"roughly {_in_words(seconds * epochs)} on the {jobs[0].where} device "
             f"({epochs:,} epochs of about {_in_words(seconds)})"
         )
     return (
-        f"Fine-tuning {len(jobs)} fit(s): {how_long}, and {weights * copies / 1e9:.2f} GB in the "
-        "cache. If you stop it, the same command goes on from its last checkpoint."
+        f"Fine-tuning up to {len(jobs)} fit(s): {how_long}, and {weights * copies / 1e9:.2f} GB in "
+        "the cache. Finished fits are skipped, and a stopped one goes on from its last checkpoint."
     )
 
 

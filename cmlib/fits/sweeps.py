@@ -12,7 +12,6 @@ from cmlib.fits.cores import share
 from cmlib.fits.forecasts import forecast
 from cmlib.fits.jobs import Job, inputs_hash
 from cmlib.models import ConceptModel
-from cmlib.progress import Progress
 from cmlib.storage import stored
 
 WORTH_HELP = 800_000  # samples times epochs: less is done before a helper has started
@@ -33,7 +32,7 @@ def train_all(jobs: Sequence[Job]) -> list[ConceptModel]:
     if missing and cluster.configured():
         cluster.run_elsewhere(missing)
         missing = []
-    if any(job.data.has_images or job.where != "cpu" for job in jobs):  # each fills the device
-        return [job.result() for job in Progress("Fits", jobs)]
-    work = [len(job.data.train) * job.recipe.epochs for job in missing]
-    return share("Fits", [job.result for job in jobs], at_once=sum(work[1:]) > WORTH_HELP)
+    # A single fit keeps a GPU busy, or every core if it has a backbone.
+    helped = all(job.where == "cpu" and not job.data.has_images for job in jobs)
+    work = sum(len(job.data.train) * job.recipe.epochs for job in missing[1:])
+    return share("Fits", [job.result for job in jobs], helped, at_once=work > WORTH_HELP)

@@ -2,10 +2,12 @@
 
 import hashlib
 import io
+import os
 import shutil
 import socket
 import tarfile
 import threading
+from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
@@ -14,9 +16,10 @@ import pytest
 import torch
 from PIL import Image
 
-from cmlib import load_dataset
+from cmlib import InputError, load_dataset
 from cmlib.cli import main
 from cmlib.data import cub
+from cmlib.data.archives import download
 from cmlib.data.dataset import INCOMPLETE_CUB_GROUPS, group_of
 from cmlib.data.splits import complete_split
 
@@ -87,7 +90,7 @@ def server(archive, monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             http.requests += 1
-            self.send_response(http.status)
+            self.send_response(http.statuses.pop() if http.statuses else http.status)
             self.send_header("Content-Length", str(http.length or len(http.body)))
             self.end_headers()
             self.wfile.write(http.body)
@@ -97,6 +100,7 @@ def server(archive, monkeypatch):
 
     http = HTTPServer(("127.0.0.1", 0), Handler)
     http.body, http.length, http.status, http.requests = archive.read_bytes(), None, 200, 0
+    http.statuses = []  # for the first few requests
     monkeypatch.setenv("CMLIB_CUB_URL", f"http://127.0.0.1:{http.server_port}/cub.tgz")
     monkeypatch.setattr(cub, "SHA256", hashlib.sha256(http.body).hexdigest())
     threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
@@ -152,6 +156,21 @@ def test_a_bad_download_is_explained_and_leaves_nothing(server, cache, capsys, f
     error = capsys.readouterr().err
     assert message in error and "To supply CUB yourself" in error
     assert leftovers(cache) == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "requests", "fails"),
+    [
+        ({"statuses": [503, 502]}, 3, False),
+        ({"length": 10**7}, 3, True),
+        ({"status": 404}, 1, True),
+    ],
+)
+def test_only_a_fault_that_may_pass_is_tried_again(server, tmp_path, fault, requests, fails):
+    vars(server).update(fault)
+    with pytest.raises(InputError) if fails else nullcontext():
+        download(os.environ["CMLIB_CUB_URL"], cub.SHA256, tmp_path / "got")
+    assert (server.requests, (tmp_path / "got").exists()) == (requests, not fails)
 
 
 def test_with_no_server_it_says_how_to_supply_the_archive(monkeypatch, cache, capsys):

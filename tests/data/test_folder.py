@@ -167,7 +167,7 @@ def test_a_single_class_is_refused(folder):
     [
         ("tables.MAX_BYTES", "bytes, and the limit is 2"),
         ("tables.MAX_COLUMNS", "3 columns, and the limit is 2"),
-        ("photos.MAX_PIXELS", r"0.png: it has \(12, 9\) pixels, and the limit is 2"),
+        ("photos.files.MAX_PIXELS", r"0.png: it has \(12, 9\) pixels, and the limit is 2"),
     ],
 )
 def test_sizes_are_limited(folder, colour_backbone, monkeypatch, limit, message):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,13 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cmlib.data.dataset import SPLITS, Dataset
+from cmlib.data.dataset import SPLITS, Dataset, Split
 from cmlib.data.photos.files import Photo, contents, reading, resized
 from cmlib.progress import Progress
 from cmlib.storage import cache_dir, cached, digest
 from cmlib.versions import code_version, user_version
+
+AUTHORS_SIZE = 299  # pixels
 
 
 def _decoded(picture: Callable[[int], Image.Image], n: int, size: int, key: object) -> Tensor:
@@ -43,3 +46,28 @@ def with_images(data: Dataset, photos: dict[str, Sequence[Photo]] | None, size: 
             x = _decoded(data.pictures[name], len(split), size, key)
             splits[name] = replace(split, x=x)
     return replace(data, train=splits["train"], val=splits["val"], test=splits["test"], world=None)
+
+
+def centre_cropped(data: Dataset) -> Dataset:
+    """`data` with the author's held-out pictures: the middle of each photo, with no resizing.
+
+    That makes sense only at the author's size, and for photos that are mostly larger than it.
+    """
+    if data.train.x.shape[1:] != (3, AUTHORS_SIZE, AUTHORS_SIZE) or not data.pictures:
+        return data
+    some = range(0, len(data.test), max(len(data.test) // 50, 1))
+    if np.median([min(data.picture(index).size) for index in some]) < AUTHORS_SIZE:
+        return data
+
+    def cropped(name: str) -> Split:
+        split, middle = data.split(name), partial(_middle, data.pictures[name])
+        return replace(split, x=_decoded(middle, len(split), AUTHORS_SIZE, digest(split.x)))
+
+    return replace(data, val=cropped("val"), test=cropped("test"), centre_cropped=True)
+
+
+def _middle(picture: Callable[[int], Image.Image], index: int) -> Image.Image:
+    """Whatever lies outside a small photo is black."""
+    photo = picture(index)
+    left, top = ((side - AUTHORS_SIZE) // 2 for side in photo.size)
+    return photo.crop((left, top, left + AUTHORS_SIZE, top + AUTHORS_SIZE))

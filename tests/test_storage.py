@@ -14,9 +14,9 @@ from PIL import Image
 
 import cmlib
 from cmlib import InputError, fits
-from cmlib.data import features
-from cmlib.data.photos.files import Photo
 from cmlib.course.results import write_figure, write_table
+from cmlib.data.photos import features
+from cmlib.data.photos.files import Photo
 
 # Dies half-way through writing its second file.
 KILLED = """
@@ -25,8 +25,9 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from torch import nn
 import cmlib
-from cmlib import results
-from cmlib.data import aviary, backbones, features, photos
+from cmlib.course import results
+from cmlib.data import aviary
+from cmlib.data.photos import backbones, features, files
 
 def dying(self, target, done=[], replace=Path.replace):
     if done:
@@ -50,7 +51,7 @@ def test_killed_while_extracting(folder, colour_backbone, monkeypatch):
 network = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
 features.load_backbone = lambda name: backbones.Backbone(network, (8, 8), (0, 0, 0), (1, 1, 1))
 features.CHUNK = 10
-features.extract_features([photos.Photo(folder / f"images/{i}.png") for i in range(30)], "mean")
+features.extract_features([files.Photo(folder / f"images/{i}.png") for i in range(30)], "mean")
 """,
         folder,
     )
@@ -86,9 +87,9 @@ def test_killed_while_writing_figures(tmp_path):
 def test_two_runs_share_a_cache_and_train_each_fit_once():
     code = """
 import cmlib
-from cmlib import fits
-fit, data = fits.fit, cmlib.load_dataset()
-fits.fit = lambda *arguments, **options: print("trained") or fit(*arguments, **options)
+from cmlib.fits import jobs
+fit, data = jobs.fit, cmlib.load_dataset()
+jobs.fit = lambda *arguments, **options: print("trained") or fit(*arguments, **options)
 print("ready", flush=True)
 input()
 print([cmlib.train(data, cmlib.Recipe(epochs=1, seed=s))(data.val.x).sum().item() for s in range(3)])
@@ -106,11 +107,12 @@ print([cmlib.train(data, cmlib.Recipe(epochs=1, seed=s))(data.val.x).sum().item(
 def test_a_full_disk_is_named_by_every_writer(small, untrained, tmp_path, monkeypatch):
     monkeypatch.setattr("cmlib.storage.uuid.uuid4", lambda: type("", (), {"hex": "x"}))
     recipe = cmlib.Recipe(epochs=1)
+    untrained_one = fits.Job(small, recipe).untrained()
     writers = {
         tmp_path / "t.csv": lambda path: write_table(pd.DataFrame({"a": [1]}), path),
         tmp_path / "f.png": lambda path: write_figure(Figure(), path),
         tmp_path / "model": lambda path: cmlib.save(untrained["joint"], path),
-        tmp_path / "epoch": lambda path: fits.Job(small, recipe).run(checkpoint=path),
+        tmp_path / "epoch": lambda path: cmlib.fit(untrained_one, small, recipe, checkpoint=path),
         fits.Job(small, recipe).path: lambda _: cmlib.train(small, recipe),
     }
     for path, write in writers.items():

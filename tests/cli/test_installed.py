@@ -27,11 +27,11 @@ def test_the_wheel_runs_a_chapter_away_from_the_repository(tmp_path):
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     assert call(python, "-c", "import cmlib; print(cmlib.__file__)").startswith(str(packages))
 
-    call(python.with_name("cmlib"), "run", "04", "--profile", "smoke")
-    assert (tmp_path / "empty/figures/aviary--smoke/stored_real_photos.png").exists()
+    call(python.with_name("cmlib"), "run", "04", "--profile", "smoke", "-p", "n_seeds", "1")
+    assert list(tmp_path.glob("empty/figures/aviary--smoke*/stored_real_photos.png"))
     call(python.with_name("cmlib"), "init", "course")
     assert len(list((tmp_path / "empty/course").glob("*.ipynb"))) == 8
-    assert (packages / "cmlib/site/style.css").exists() and (
+    assert (packages / "cmlib/cli/site/style.css").exists() and (
         packages / "cmlib/docs/api.md"
     ).exists()
 

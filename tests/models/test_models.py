@@ -6,8 +6,8 @@ import torch
 import cmlib
 from cmlib import InputError, Recipe
 from cmlib.models import MaskedModel
-from cmlib.models.base import Dropout
-from cmlib.recipes import MODEL_DEFAULTS
+from cmlib.models.encoders import Dropout
+from cmlib.recipes import MODELS
 
 
 def quick(data, model, **settings):
@@ -15,7 +15,7 @@ def quick(data, model, **settings):
     return cmlib.train(data, recipe, cache=False).requires_grad_(False)
 
 
-@pytest.fixture(scope="module", params=MODEL_DEFAULTS)
+@pytest.fixture(scope="module", params=MODELS)
 def model(request, small):
     return quick(small, request.param)
 

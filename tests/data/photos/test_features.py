@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from cmlib import InputError, load_dataset
-from cmlib.data import features
+from cmlib.data.photos import features
 from cmlib.data.photos.files import Photo
 
 

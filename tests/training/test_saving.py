@@ -7,10 +7,11 @@ import safetensors
 import torch
 
 import cmlib
-from cmlib import PRESETS, InputError, saving
+from cmlib import PRESETS, InputError
 from cmlib.models import CBM, Encoder
+from cmlib.training import saving
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "release" / "103bcc2"
 
 
 @pytest.mark.parametrize("name", PRESETS)
@@ -72,3 +73,11 @@ def test_a_model_that_is_fitted_again_is_saved_with_its_new_names(small, tmp_pat
     model = cmlib.train(small, cmlib.Recipe(hidden=8, epochs=1))
     cmlib.save(cmlib.fit(model, renamed, cmlib.Recipe(epochs=1)), tmp_path / "m")
     assert cmlib.load(tmp_path / "m").card.concept_names == list("abcde")
+
+
+@pytest.mark.parametrize("folder", [".", "", "..", "here"])
+def test_a_folder_is_no_place_to_save(untrained, tmp_path, monkeypatch, folder):
+    monkeypatch.chdir(tmp_path)
+    Path("here").mkdir()
+    with pytest.raises(InputError, match="it is a folder"):
+        cmlib.save(untrained["joint"], folder)

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import cmlib
-from cmlib import InputError, Recipe, fits, parallel
+from cmlib import InputError, Recipe, fits
+from cmlib.fits import cores, jobs, sweeps
 
 QUICK = Recipe(hidden=16, epochs=2)
 
@@ -12,13 +13,13 @@ QUICK = Recipe(hidden=16, epochs=2)
 @pytest.fixture
 def trained(monkeypatch):
     """The recipes that were really trained, and not loaded."""
-    recipes, fit = [], fits.fit
+    recipes, fit = [], jobs.fit
 
     def counting(module, data, recipe, **options):
         recipes.append(recipe)
         return fit(module, data, recipe, **options)
 
-    monkeypatch.setattr(fits, "fit", counting)
+    monkeypatch.setattr(jobs, "fit", counting)
     return recipes
 
 
@@ -28,7 +29,7 @@ def test_a_fit_is_reused_until_recipe_data_or_code_changes(small, trained, monke
     assert len(trained) == 1
     cmlib.train(small, replace(QUICK, lambda_int=1))
     cmlib.train(replace(small, val=replace(small.val, x=small.val.x + 1e-3)), QUICK)
-    monkeypatch.setattr(fits, "CODE", "edited")
+    monkeypatch.setattr(jobs, "code_version", lambda _: "edited")
     cmlib.train(small, QUICK)
     assert len(trained) == 4
 
@@ -42,17 +43,17 @@ def test_a_sweep_trains_only_what_an_earlier_run_left_undone(small, trained):
 
 
 def test_a_fit_is_the_same_alone_or_beside_others(small, cache, monkeypatch):
-    monkeypatch.setattr(fits, "WORTH_HELP", 0)
-    monkeypatch.setattr(parallel.loky, "cpu_count", lambda: 2)
+    monkeypatch.setattr(sweeps, "WORTH_HELP", 0)
+    monkeypatch.setattr(cores.loky, "cpu_count", lambda: 2)
     recipes = [replace(QUICK, hidden=512, seed=seed) for seed in range(3)]
-    fit = fits.fit
+    fit = jobs.fit
 
     def after_the_helper(*arguments, **options):  # so that the other two are surely the helper's
-        parallel.helper_pool().submit(int).result()
+        cores.helper_pool().submit(int).result()
         assert len(list(cache.glob("fits/*.safetensors"))) >= 2
         return fit(*arguments, **options)
 
-    monkeypatch.setattr(fits, "fit", after_the_helper)
+    monkeypatch.setattr(jobs, "fit", after_the_helper)
     for recipe, model in zip(
         recipes, fits.train_all([fits.Job(small, r, device="cpu") for r in recipes]), strict=True
     ):
@@ -94,3 +95,17 @@ def test_editing_a_module_of_your_own_retires_its_fits(small):
             return b.logits
 
     assert len({fits.Job(small, QUICK, module).path for module in (None, first, first, Mine)}) == 3
+
+
+def test_a_sweep_hashes_its_data_once(small, monkeypatch):
+    hashed = []
+    monkeypatch.setattr(type(small), "fingerprint", property(lambda _: hashed.append(1)))
+    fits.train_all([fits.Job(small, replace(QUICK, seed=seed)) for seed in range(3)])
+    assert len(hashed) == 1
+
+
+def test_a_presets_name_will_do_for_a_recipe(small, monkeypatch):
+    monkeypatch.setitem(cmlib.PRESETS, "hybrid_lint", QUICK)
+    assert cmlib.train(small, "hybrid_lint").card.recipe == QUICK
+    with pytest.raises(InputError, match="Unknown preset 'hybrid'.*hybrid_lint"):
+        cmlib.train(small, "hybrid")

@@ -7,8 +7,8 @@ from torch import nn
 
 import cmlib
 from cmlib import PRESETS, Bottleneck, InputError
-from cmlib.measures.audit import decide
 from cmlib.data.aviary import aviary
+from cmlib.measures.audit import decide
 from cmlib.measures.handbuilt import HandBuilt, four_cases
 
 

@@ -2,9 +2,11 @@ import pandas as pd
 import pytest
 
 from cmlib import InputError
-from cmlib.course.claims import CLAIMS, ledger
 from cmlib.cli.index import index_page, write_index
-from cmlib.course.results import write_claims, write_provenance, write_table
+from cmlib.course.claims import CLAIMS
+from cmlib.course.ledger import evidence, ledger, write_claims
+from cmlib.course.provenance import remarks, write_provenance
+from cmlib.course.results import write_table
 from cmlib.storage import checkout
 
 
@@ -14,8 +16,8 @@ def tables():
     deaf, listening = (0.9, 0.6, 0.61, 0.6), (0.9, 0.6, 0.95, 0.8)
     results = pd.DataFrame(
         [("independent", 0.9, 0.4, 0.85, 0.6), ("dnn_control", 0.5, 0.6, 0.6, 0.6)]
-        + [(name, *deaf) for name in ("hybrid_plain", "cem_plain")]
-        + [(f"{name}_lint", *listening) for name in ("hybrid", "cem", "dnn")]
+        + [(name, *deaf) for name in ("hybrid_plain", "cem_plain", "author_hybrid")]
+        + [(f"{name}_lint", *listening) for name in ("hybrid", "cem", "dnn", "author_hybrid")]
         + [(f"{name}_randint", *listening) for name in ("cem", "probcbm")],
         columns=columns,
     )
@@ -23,12 +25,17 @@ def tables():
     sides = {"model": names, "left": 1.0, "right": 1.0, "verdict": ["pass", "pass", "fail"]}
     others = {
         "intervention_curves": {
-            "model": "hybrid_lint",
-            "n_corrected": [0, 1],
-            "accuracy": [0.6, 0.9],
+            "model": ["hybrid_lint"] * 2 + ["independent"] * 2,
+            "n_corrected": [0, 1] * 2,
+            "accuracy": [0.6, 0.9, 0.4, 0.85],
         },
         "weight_agreement": {"model": ["hybrid_lint", "independent"], "with_data": [0.8, 0.8]},
-        "randint_sweep": {"seed": 0, "randint": [0, 0.25], "l_int_bits": [2.0, 1.0]},
+        "randint_sweep": {
+            "model": "cem_plain",
+            "seed": 0,
+            "randint": [0, 0.25],
+            "l_int_bits": [2.0, 1.0],
+        },
         "sufficiency": sides,
         "localization": sides,
     }
@@ -40,7 +47,7 @@ def tables():
 
 def test_every_claim_can_be_reproduced():
     found = ledger(tables())
-    assert found["claim"].tolist() == [f"C{n}" for n in range(1, 12)] + ["L"]
+    assert found["claim"].tolist() == [f"C{n}" for n in range(1, 13)] + ["L"]
     assert set(found["verdict"]) == {"reproduced"}
     assert found["ours"][0] == "60.0 against 40.0"
 
@@ -67,6 +74,9 @@ CASES = [
     ("C10", "model == 'hybrid_lint'", {"verdict": "undetermined"}, NO),
     ("C11", "model == 'hybrid_plain'", {FULL: 0.9}, NO),
     ("C11", "model == 'hybrid_plain'", {"verdict": "fail", "left": 0.1}, NO),
+    ("C12", "model == 'author_hybrid_lint'", {FULL: 0.68}, "partly"),
+    ("C12", "model == 'author_hybrid'", {FULL: 0.93}, NO),
+    ("C12", "model == 'author_hybrid'", {"accuracy": 0.97, FULL: 0.97}, NO),
     ("L", "model == 'hybrid_lint'", {"verdict": "undetermined"}, NO),
 ]
 
@@ -93,7 +103,30 @@ def test_a_partial_run_lists_only_what_its_own_data_can_judge(tmp_path):
         record = {"fingerprint": fingerprint, "profile": "laptop", "figures": [name]}
         write_provenance(tmp_path, chapter, record)
     write_claims(tmp_path, "04")
-    assert pd.read_csv(tmp_path / "claims.csv")["claim"].tolist() == ["C1", "C2"]
+    assert pd.read_csv(tmp_path / "claims.csv")["claim"].tolist() == ["C1", "C2", "C12"]
+
+
+def test_a_claim_is_not_judged_on_a_changed_model_and_a_mixed_folder_says_so(tmp_path):
+    record = {"dataset": "a", "fingerprint": "a", "profile": "laptop", "figures": ["localization"]}
+    changed = {"hybrid_lint": {"lambda_int": 0}}
+    later = {"dataset": "b", "fingerprint": "b", "figures": ["main_results"], "changed": changed}
+    for chapter, each in (("03", record), ("04", record | later)):
+        write_table(tables()[each["figures"][0]], tmp_path / f"{each['figures'][0]}.csv")
+        write_provenance(tmp_path, chapter, each)
+    (tmp_path / "old.png").touch()
+    write_claims(tmp_path, "04")
+    assert pd.read_csv(tmp_path / "claims.csv")["claim"].tolist() == ["C12"]
+    mixed, unjudged, left = remarks(tmp_path)
+    assert "03 on a" in mixed and "04 on b" in mixed
+    assert "hybrid_lint has lambda_int=0" in unjudged and "old.png" in left
+
+
+def test_in_the_paper_profile_the_authors_models_are_the_ones_judged():
+    results = tables()["main_results"]
+    results.loc[results["model"] == "author_hybrid_lint", "accuracy"] = 0.41
+    for recipe, verdict in (("ours", "reproduced"), ("author", NO)):
+        found = ledger({"main_results": evidence(results, {"recipe": recipe})})
+        assert found["verdict"][0] == verdict
 
 
 def test_the_committed_ledgers_and_index_follow_from_the_committed_tables():
@@ -105,10 +138,14 @@ def test_the_committed_ledgers_and_index_follow_from_the_committed_tables():
 
 
 def test_the_index_never_overwrites_someone_elses_readme(tmp_path):
-    write_provenance(tmp_path / "mine", "04", {"dataset": "cub", "backbone": "b", "figures": ["f"]})
-    assert "`cmlib run 04 --dataset cub --backbone b` | [f](mine/f.png)" in write_index(
-        tmp_path
-    ).read_text("utf-8")
+    record = {"dataset": "my birds", "backbone": "b", "profile": "laptop", "seeds": [0]}
+    record |= {"parameters": {"lambda_int": 0.0}, "figures": ["f"]}
+    write_provenance(tmp_path / "mine", "04", record)
+    command = (
+        "cmlib run 04 --dataset 'path/to/my birds' --backbone b -p n_seeds 1 -p lambda_int 0.0"
+    )
+    page = write_index(tmp_path).read_text("utf-8")
+    assert f"`{command} --out {tmp_path.name}/mine` | [f](mine/f.png)" in page
     (tmp_path / "README.md").write_text("my notes")
     with pytest.raises(InputError, match="left as it is"):
         write_index(tmp_path)

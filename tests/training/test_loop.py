@@ -7,14 +7,16 @@ import torch.nn.functional as F
 from torch import nn
 
 import cmlib
-from cmlib import PRESETS, Bottleneck, InputError, Recipe, training
+from cmlib import PRESETS, Bottleneck, InputError, Recipe
+from cmlib.course.experiments import ceiling, evaluate
+from cmlib.course.sizing import COMPACT
 from cmlib.data.aviary import aviary
 from cmlib.data.dataset import Split
-from cmlib.devices import choose_device
-from cmlib.course.experiments import ceiling, evaluate
 from cmlib.fits import Job
 from cmlib.losses import concept_loss, decorrelation_loss, task_loss
-from cmlib.training import Stage, objective, validate
+from cmlib.recipes import Stage
+from cmlib.training import loop, validate
+from cmlib.training.objective import Objective
 
 QUICK = Recipe(hidden=32, epochs=3)
 
@@ -33,7 +35,7 @@ def test_the_objective_is_the_papers_and_runs_the_encoder_once(small):
         + 5 * F.cross_entropy(model.predictor(batch.c) + residual, batch.y)
     )
     model.encoder.register_forward_hook(lambda *_: passes.append(1))
-    torch.testing.assert_close(objective(model, batch, Stage(1, 2, 5), QUICK), expected)
+    torch.testing.assert_close(Objective(model, QUICK, Stage(1, 2, 5), batch.c)(batch), expected)
     assert len(passes) == 1
 
 
@@ -78,7 +80,7 @@ def test_the_test_split_plays_no_part_in_training(small):
 @pytest.mark.parametrize(("accuracies", "kept"), [([0.2, 0.9, 0.5], 1), ([0.2, 0.9, 0.89], 2)])
 def test_the_last_epoch_as_good_as_the_best_is_kept(small, monkeypatch, accuracies, kept):
     scores, epochs = iter(accuracies), []
-    monkeypatch.setattr(training, "_merit", lambda *_: next(scores))
+    monkeypatch.setattr(loop, "_merit", lambda *_: next(scores))
     model = Job(small, QUICK, device="cpu").run(lambda m, _: epochs.append(copy.deepcopy(m)))
     assert [same(model, epoch) for epoch in epochs] == [index == kept for index in range(3)]
 
@@ -106,29 +108,9 @@ def test_a_loss_that_is_not_finite_stops_with_advice(small):
         cmlib.train(small, replace(QUICK, lr=1e30))
 
 
-def test_recipes_store_resolved_values_and_refuse_bad_ones():
-    assert all(None not in vars(recipe).values() for recipe in PRESETS.values())
-    assert (
-        repr(Recipe(lambda_int=5)) == repr(Recipe(lambda_int=5.0)) == repr(PRESETS["hybrid_lint"])
-    )
-    assert (Recipe().lambda_int, Recipe().randint) == (0, 0)
-    for name, value in {"lambda_int": -1, "epochs": 0, "dropout": 1, "hidden": 2.5}.items():
-        with pytest.raises(InputError, match=f"{name} must be .* not {value}"):
-            Recipe(**{name: value})
-    with pytest.raises(InputError, match="'hybird'.*independent, sequential"):
-        Recipe(model="hybird")
-
-
-@pytest.mark.parametrize(("cuda", "mps", "chosen"), [(1, 1, "cuda"), (0, 1, "mps"), (0, 0, "cpu")])
-def test_the_device_is_chosen_automatically(monkeypatch, cuda, mps, chosen):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert choose_device().type == chosen
-
-
 def test_l_int_makes_a_leaky_model_listen_on_the_aviary():
     data, names = aviary(), ("independent", "hybrid_plain", "hybrid_lint")
-    fits = {(name, 0): cmlib.train(data, replace(PRESETS[name], epochs=20)) for name in names}
+    fits = {(name, 0): cmlib.train(data, replace(PRESETS[name], **COMPACT)) for name in names}
     cautious, deaf, listening = evaluate(fits, data)[0].itertuples()
     assert cautious.full_intervention_accuracy == pytest.approx(ceiling(data), abs=0.02)
     assert deaf.accuracy > 0.5 and deaf.full_intervention_accuracy < deaf.accuracy + 0.05

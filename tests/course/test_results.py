@@ -4,7 +4,8 @@ import pandas as pd
 import pytest
 
 from cmlib import InputError
-from cmlib.course.results import read_provenance, write_provenance, write_table
+from cmlib.course.provenance import read_provenance, write_provenance
+from cmlib.course.results import write_table
 from cmlib.storage import writing
 
 

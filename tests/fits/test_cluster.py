@@ -6,10 +6,12 @@ import pytest
 import torch
 
 import cmlib
-from cmlib import InputError, Recipe, cluster, fits
+from cmlib import InputError, Recipe
 from cmlib.cli import main
-from cmlib.fits import Job, train_all
 from cmlib.course.study import Study
+from cmlib.evaluation import encode_all
+from cmlib.fits import Job, cluster, train_all
+from cmlib.models import ImageEncoder
 
 QUICK = Recipe(hidden=16, epochs=2)
 
@@ -35,7 +37,7 @@ def test_a_job_array_fills_the_cache_and_a_failure_can_be_rerun_alone(small, tmp
     monkeypatch.setenv("WORKER", "healthy")
     assert main(["fit", re.search(r"cmlib fit (\S+)", str(error.value))[1]]) == 0
     here = jobs[0].run()
-    monkeypatch.setattr(fits, "fit", None)  # so that both must come from the cache
+    monkeypatch.setattr("cmlib.fits.jobs.fit", None)  # so that both must come from the cache
     assert torch.equal(train_all(jobs)[0](small.test.x), here(small.test.x))
 
 
@@ -52,6 +54,7 @@ def test_each_gpu_trains_one_fit_at_a_time(small, monkeypatch):
         together.wait()
 
     monkeypatch.setenv(cluster.GPUS, "0,2")
+    monkeypatch.setattr("cmlib.cli.commands.serve", lambda _: None)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3,5")
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     monkeypatch.setattr(subprocess, "run", worker)
@@ -79,5 +82,18 @@ def test_after_the_workers_a_chapter_never_runs_a_backbone(pictures, monkeypatch
     study = Study("test", pictures, "paper", "cpu", "", n_seeds=1, epochs=1)
     (model,) = study.train({"hybrid": Recipe()}).values()
     expected = cmlib.train(pictures, study.recipe(Recipe()), device="cpu")(pictures.test.x)
-    model.encoder.network = None
+    history = study.watch({"hybrid": Job(pictures, Recipe(), snapshots=(0, 1))})
+    monkeypatch.setattr(ImageEncoder, "features", None)
     assert torch.equal(model(pictures.test.x), expected)
+    for each in (model, *history.values()):
+        for split in (pictures.train, pictures.val, pictures.test):
+            assert len(encode_all(each, split.x).logits) == len(split)
+
+
+def test_this_process_keeps_to_the_gpus_that_it_was_given(small, monkeypatch):
+    chosen = []
+    monkeypatch.setenv(cluster.GPUS, "2,3")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setattr(torch.cuda, "set_device", chosen.append)
+    Study("test", small, "smoke", "auto", "", n_seeds=1)
+    assert chosen == [2]

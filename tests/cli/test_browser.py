@@ -13,7 +13,7 @@ import nbformat
 import pytest
 import torch
 
-from cmlib.cli.runner import find_chapters
+from cmlib.cli.chapters import find_chapters
 from cmlib.cli.site import build_site, explorer
 
 playwright = pytest.importorskip("playwright.sync_api")

@@ -5,8 +5,8 @@ import re
 import nbformat
 import pytest
 
+from cmlib.cli.chapters import find_chapters
 from cmlib.course.exercises import EXERCISES, check
-from cmlib.cli.runner import find_chapters
 
 # A typical mistake: what to replace in the solution, and a word of the explanation that it earns.
 MISTAKES = {

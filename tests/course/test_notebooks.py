@@ -8,9 +8,12 @@ import pandas as pd
 import pytest
 
 from cmlib.cli import main
-from cmlib.cli.runner import find_chapters
+from cmlib.cli.chapters import find_chapters
+from cmlib.course import costs
 
 CHAPTERS = {chapter.name: chapter for chapter in find_chapters()}
+# For each seed: fits on generated features, which no profile fine-tunes.
+ON_AVIARIES = {"05_ablations": 18, "06_simplicity_bias": 2}
 # A last cell: forget every other name, and then drive the chapter's explorer.
 DRIVE = """
 for name in [name for name in globals() if name[0] != "_" and name not in ("explorer", "torch")]:
@@ -26,11 +29,6 @@ for slider in sliders.values() if isinstance(sliders, dict) else sliders[:2]:
 """
 
 
-@pytest.fixture(scope="module")
-def shared_cache(tmp_path_factory):
-    return str(tmp_path_factory.mktemp("cache"))
-
-
 def run(chapter, out, *options, profile="smoke"):
     assert main(["run", chapter, "--profile", profile, "--out", str(out), *options]) == 0
     return json.loads((out / "provenance.json").read_text())["chapters"][chapter]
@@ -43,6 +41,8 @@ def test_a_committed_chapter_was_run_in_order_and_can_be_read(name):
     assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
     assert not [o for cell in cells for o in cell.outputs if o.output_type == "error"]
     assert len(text.encode()) < 600_000 and "vnd.jupyter.widget" not in text
+    assert not re.search(r"\d\d:\d\d left", text)
+    assert all(o.get("data", True) for cell in cells for o in cell.outputs), "an empty output"
     assert "**This run:** aviary" in text and "Smoke profile" not in text
     assert not re.search(r"""["' ]/(home|Users|root|work|tmp)/""", text)
     (still,) = [cell.outputs[-1] for cell in cells if cell.source.endswith("\nexplorer")]
@@ -52,14 +52,15 @@ def test_a_committed_chapter_was_run_in_order_and_can_be_read(name):
 
 
 @pytest.mark.parametrize("chapter", CHAPTERS)
-def test_a_chapter_writes_each_figure_with_its_table(chapter, tmp_path, shared_cache, monkeypatch):
-    monkeypatch.setenv("CMLIB_CACHE", shared_cache)
+def test_a_chapter_writes_each_figure_with_its_table(chapter, tmp_path, shared_cache):
     notebook = nbformat.read(CHAPTERS[chapter].path, 4)
     notebook.cells.append(nbformat.v4.new_code_cell(DRIVE))
     nbformat.write(notebook, tmp_path / f"{chapter}.ipynb")
     record = run(chapter, tmp_path, "--notebooks", str(tmp_path))
     assert (record["dataset"], record["profile"], record["seeds"]) == ("aviary", "smoke", [0, 1])
-    assert record["figures"]
+    assert record["figures"] and record["parameters"].keys() == CHAPTERS[chapter].defaults.keys()
+    if chapter in costs.FITS:
+        assert record["fits"] == 2 * (costs.FITS[chapter] + ON_AVIARIES.get(chapter, 0))
     for name in record["figures"]:
         assert (tmp_path / f"{name}.png").stat().st_size > 5000
         assert len(pd.read_csv(tmp_path / f"{name}.csv"))
@@ -74,30 +75,22 @@ def test_the_main_chapter_on_a_tiny_folder_with_per_sample_concepts(folder, tmp_
     results = pd.read_csv(tmp_path / "out" / "main_results.csv")
     assert record["backbone"] == "mine"
     assert ",".join(results) == (
-        "model,seed,concept_auc,accuracy,full_intervention_accuracy,intervention_auc"
+        "model,seed,concept_auc,accuracy,full_intervention_accuracy,intervention_auc,"
+        "concept_auc_thresholded"
     )
     assert {"independent", "hybrid_lint"} <= set(results["model"])
     assert results["accuracy"].between(0, 1).all()
 
 
-def test_the_main_chapter_in_the_paper_profile(folder, tmp_path, capfd):
-    options = [
-        "--backbone",
-        "resnet18",
-        "-p",
-        "image_size",
-        "32",
-        "-p",
-        "epochs",
-        "1",
-        "-p",
-        "n_seeds",
-        "1",
-    ]
+def test_the_main_table_in_the_paper_profile(folder, tmp_path, capfd):
+    options = "-p image_size 32 -p epochs 1 -p n_seeds 1 -p main_only True".split()  # noqa: SIM905
     record = run("04_incomplete_cub", tmp_path, "--dataset", str(folder), *options, profile="paper")
-    assert (record["backbone"], record["image_size"], record["epochs"]) == ("resnet18", 32, 1)
-    assert (
-        "fine-tuned at 32 pixels" in (tmp_path / "executed" / "04_incomplete_cub.ipynb").read_text()
-    )
+    assert (record["backbone"], record["image_size"]) == ("torchvision-resnet18", 32)
+    assert record["fits"] == costs.MAIN_TABLE
+    said = capfd.readouterr().out
+    assert re.match(r"Fine-tuning up to 4 fit\(s\): roughly .* 0\.\d+ GB in the cache", said)
+    executed = (tmp_path / "executed" / "04_incomplete_cub.ipynb").read_text("utf-8")
+    assert "fine-tuned at 32 pixels" in executed
+    assert {"C1", "C12"} <= set(pd.read_csv(tmp_path / "claims.csv")["claim"])
     assert main(["run", "02", "--profile", "paper"]) == 2
     assert "for chapters 04 to 06, not 02_leakage" in capfd.readouterr().err

@@ -1,0 +1,25 @@
+"""Whether the course's compact recipes do as well as the full-sized ones, on validation data only.
+
+python -m benchmarks.sizing DATASET
+"""
+
+import sys
+from dataclasses import replace
+
+import cmlib
+from benchmarks.defaults import on_validation
+from cmlib.course.sizing import COMPACT
+
+NAMES = ["independent", "hybrid_plain", "hybrid_tuned", "hybrid_lint", "cem_lint", "dnn_lint"]
+
+
+def main(source: str) -> None:
+    recipes = {}
+    for name in NAMES:
+        recipes[name] = cmlib.PRESETS[name]
+        recipes[f"{name}, compact"] = replace(recipes[name], **COMPACT)
+    print(on_validation(cmlib.load_dataset(source), recipes).to_string())
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

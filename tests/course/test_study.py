@@ -1,0 +1,36 @@
+from dataclasses import replace
+
+import pytest
+
+import cmlib
+from cmlib import PRESETS
+from cmlib.course import experiments, plots
+from cmlib.course.provenance import read_provenance
+from cmlib.course.study import Study
+
+
+def test_only_few_features_with_plenty_of_samples_get_a_compact_recipe(small):
+    recipe, own = PRESETS["hybrid_lint"], replace(PRESETS["hybrid_lint"], hidden=100)
+    study = Study("test", cmlib.load_dataset("aviary"), "laptop", "cpu", "", n_seeds=1)
+    assert (study.recipe(recipe).hidden, study.recipe(recipe).epochs) == (64, 30)
+    for other in (small, cmlib.load_dataset("digits")):
+        assert study.recipe(recipe, other) == recipe
+    for kept in (own, PRESETS["author_hybrid"]):
+        assert study.recipe(kept) == kept
+
+
+def test_the_paper_profile_uses_the_authors_recipes_and_scales_a_shortened_one(pictures):
+    study = Study("test", pictures, "paper", "cpu", "", n_seeds=1, epochs=30)
+    assert study.presets["hybrid_plain"] == PRESETS["author_hybrid"]
+    recipe = study.recipe(study.presets["independent"])
+    assert (recipe.epochs, recipe.schedule, recipe.converge_predictor) == (30, "step", True)
+    assert (recipe.lambda_concept, recipe.predictor_lr) == (1, 0.01)
+
+
+@pytest.mark.parametrize(("weight", "changed"), [(5, {}), (0, {"hybrid_lint": {"lambda_int": 0}})])
+def test_a_model_that_is_not_what_its_name_says_is_noted(small, tmp_path, weight, changed):
+    study = Study("test", small, "smoke", "cpu", str(tmp_path), n_seeds=1)
+    fits = study.train({"hybrid_lint": replace(PRESETS["hybrid_lint"], lambda_int=weight)})
+    results = experiments.evaluate(fits, study.data)[0]
+    study.show("results", plots.panels()[0], results)
+    assert read_provenance(tmp_path)["chapters"]["test"]["changed"] == changed

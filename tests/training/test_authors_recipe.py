@@ -1,0 +1,93 @@
+"""The parts of the loop that the author's recipe needs."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import cmlib
+from cmlib import PRESETS, Recipe
+from cmlib.fits import Job
+from cmlib.losses import task_loss
+from cmlib.recipes import Stage
+from cmlib.training import loop, validate
+from cmlib.training.descent import Descent
+from cmlib.training.objective import Objective
+
+HYBRID = PRESETS["author_hybrid_lint"]
+
+
+def rates(model, recipe):
+    groups = Descent(model, recipe, 1).optimizer.param_groups
+    rate = {p: group["lr"] for group in groups for p in group["params"]}
+    return {name: rate[p] for name, p in model.named_parameters() if name.endswith("weight")}
+
+
+def test_a_concepts_whole_loss_is_weighted_by_absent_over_present(small):
+    model, batch = Job(small, HYBRID).untrained(), small.val
+    c = batch.c * (torch.rand(batch.c.shape) < torch.linspace(0.2, 1, 5))
+    each = F.binary_cross_entropy(model.encode(batch.x).probs, c, reduction="none")
+    expected = (each * (1 - c).sum(0) / c.sum(0)).mean()
+    found = Objective(model, HYBRID, Stage(0, 1, 0), c)(replace(batch, c=c))
+    torch.testing.assert_close(found, expected)
+
+
+def test_l_int_can_be_taken_with_the_residual_at_zero(small):
+    recipe, batch = replace(HYBRID, int_without_residual=True), small.val
+    model = Job(small, recipe).untrained()
+    found = Objective(model, recipe, Stage(0, 0, 1), batch.c)(batch)
+    torch.testing.assert_close(found, F.cross_entropy(model.predictor(batch.c), batch.y))
+
+
+def test_randint_can_correct_all_of_a_sample_or_none(small, monkeypatch):
+    model, seen, train = Job(small, HYBRID).untrained(), [], small.train
+    predict = model.predict
+    monkeypatch.setattr(model, "predict", lambda b: seen.append(b.intervened) or predict(b))
+    torch.manual_seed(0)
+    task_loss(model, model.encode(train.x), train.c, train.y, 0.5, together=True)
+    assert set(seen[0].sum(1).tolist()) == {0, 5}
+    assert seen[0].float().mean() == pytest.approx(0.5, abs=0.06)
+
+
+def test_the_rate_drops_tenfold_once_the_training_loss_has_stalled(small):
+    descent, seen = Descent(Job(small, HYBRID).untrained(), HYBRID, 1), []
+    for loss in [3, 2] + [2] * 11:
+        descent.end_epoch(loss)
+        seen.append(descent.optimizer.param_groups[0]["lr"])
+    assert seen == pytest.approx([0.01] * 12 + [0.001])
+
+
+def test_it_stops_after_some_checks_without_a_lower_validation_loss(small, monkeypatch):
+    losses, epochs = iter([3, 2, 2.5, 2.1, 1]), []
+    monkeypatch.setattr(
+        loop, "_validation_scores", lambda *_: {"loss": next(losses), "task_loss": 1}
+    )
+    recipe = replace(HYBRID, residual=4, patience=2, check_every=3)
+    Job(small, recipe).run(lambda _, scores: epochs.append(scores["epoch"]))
+    assert epochs[-1] == 12
+
+
+def test_which_weights_get_the_predictors_rate(small):
+    recipe = Recipe(hidden=0, schedule="constant", lr=1, predictor_lr=2)
+    model = Job(small, recipe).untrained()
+
+    def fast(recipe):
+        return [name for name, rate in rates(model, recipe).items() if rate == 2]
+
+    assert fast(recipe) == ["predictor.weight"]
+    whole = fast(replace(recipe, predictor_lr_for="all"))
+    assert whole == ["predictor.weight", "side_predictor.weight"]
+    model.predictor_parameters = model.scorer.parameters
+    assert fast(recipe) == ["scorer.weight"]
+
+
+def test_the_independent_cbms_predictor_can_be_fitted_to_convergence(small):
+    short = replace(PRESETS["author_independent"], epochs=1)
+    losses = [
+        validate(cmlib.train(small, replace(short, converge_predictor=on)), small.train)
+        for on in (False, True)
+    ]
+    assert losses[0]["intervention_loss"] > 4
+    assert losses[1]["intervention_loss"] < 1.39  # ln 4: four species share their concepts
+    assert losses[0]["concept_auc"] == losses[1]["concept_auc"]
