@@ -14,7 +14,7 @@ from PIL import Image
 
 import cmlib
 from cmlib import InputError, fits
-from cmlib.course.results import write_figure, write_table
+from cmlib.course.results import rendered, write_figure, write_table
 from cmlib.data.photos import features
 from cmlib.data.photos.files import Photo
 
@@ -78,9 +78,10 @@ for seed in range(2):
 
 
 def test_killed_while_writing_figures(tmp_path):
-    kill("for size in (1, 2): results.write_figure(Figure((size, 1)), folder / 'f.png')", tmp_path)
+    write = "results.write_figure(results.rendered(Figure((size, 1))), folder / 'f.png')"
+    kill(f"for size in (1, 2): {write}", tmp_path)
     assert np.asarray(Image.open(tmp_path / "f.png")).shape[1] == 130
-    write_figure(Figure((2, 1)), tmp_path / "f.png")
+    write_figure(rendered(Figure((2, 1))), tmp_path / "f.png")
     assert np.asarray(Image.open(tmp_path / "f.png")).shape[1] == 260
 
 
@@ -110,7 +111,7 @@ def test_a_full_disk_is_named_by_every_writer(small, untrained, tmp_path, monkey
     untrained_one = fits.Job(small, recipe).untrained()
     writers = {
         tmp_path / "t.csv": lambda path: write_table(pd.DataFrame({"a": [1]}), path),
-        tmp_path / "f.png": lambda path: write_figure(Figure(), path),
+        tmp_path / "f.png": lambda path: write_figure(rendered(Figure()), path),
         tmp_path / "model": lambda path: cmlib.save(untrained["joint"], path),
         tmp_path / "epoch": lambda path: cmlib.fit(untrained_one, small, recipe, checkpoint=path),
         fits.Job(small, recipe).path: lambda _: cmlib.train(small, recipe),

@@ -1,11 +1,14 @@
 """A results folder's figures and tables: each figure as a PNG, and its table as a CSV."""
 
+import io
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from cmlib.storage import PACKAGE, checkout, writing
+
+DPI = 130
 
 
 def _as_text(value: object) -> object:
@@ -20,9 +23,15 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
         safe.to_csv(scratch, index=False, float_format="%.6g", lineterminator="\n")
 
 
-def write_figure(figure: Figure, path: Path) -> None:
+def rendered(figure: Figure) -> bytes:
+    """A PNG. Drawing is slow, so one picture serves both the notebook and the folder."""
+    figure.savefig(content := io.BytesIO(), format="png", dpi=DPI, metadata={"Software": None})
+    return content.getvalue()
+
+
+def write_figure(png: bytes, path: Path) -> None:
     with writing(path) as scratch:
-        figure.savefig(scratch, dpi=130, metadata={"Software": None})
+        scratch.write_bytes(png)
 
 
 def stored_table(folder: str, name: str) -> pd.DataFrame | None:

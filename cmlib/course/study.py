@@ -11,7 +11,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pandas as pd
-from IPython.display import Markdown, display
+from IPython.display import Image, Markdown, display
 from matplotlib.figure import Figure
 
 from cmlib import __version__
@@ -20,7 +20,7 @@ from cmlib.course.experiments import Fits
 from cmlib.course.ledger import evidence, ledger, write_claims
 from cmlib.course.profiles import get_profile
 from cmlib.course.provenance import Record, notebook_parameters, write_provenance
-from cmlib.course.results import write_figure, write_table
+from cmlib.course.results import rendered, write_figure, write_table
 from cmlib.data import BUILT_IN
 from cmlib.data.dataset import Dataset
 from cmlib.data.photos.pixels import centre_cropped
@@ -161,13 +161,13 @@ class Study:
         """Display a figure, captioned with its source, and save it with the table behind it."""
         caption = f"Data: {source or self.source}."
         plots.caption(figure, f"{caption} {SMOKE_WARNING}" if self.profile.tiny else caption)
-        self._tables[name] = table
+        self._tables[name], png = table, rendered(figure)
         if self.out:
-            write_figure(figure, self.out / f"{name}.png")
+            write_figure(png, self.out / f"{name}.png")
             write_table(table, self.out / f"{name}.csv")
             write_provenance(self.out, self.chapter, self._provenance())
             write_claims(self.out, self.chapter)
-        display(figure)
+        display(Image(png, width=round(figure.get_figwidth() * figure.dpi)))
         plt.close(figure)
 
     def verdicts(self) -> None:

@@ -45,8 +45,10 @@ class Checkpoint:
     def _read(self) -> dict[str, Any]:
         if not (self.path and self.path.exists()):
             return {}
-        content = self.path.read_bytes() if self.path.is_file() else b""
-        if not content.startswith(self.heading):
+        content = self.path.read_bytes() if self.path.is_file() else None
+        if content == b"":  # as `tempfile` makes them
+            return {}
+        if content is None or not content.startswith(self.heading):
             raise InputError(
                 f"{self.path} is not a checkpoint of this recipe, module, data and device. It is "
                 "left as it is: choose another path."
