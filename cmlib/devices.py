@@ -56,8 +56,10 @@ def device_for(model: nn.Module, name: str, pictures: bool) -> torch.device:
     return choose_device(name, small=not pictures and weights < SMALL and device_of(model) == CPU)
 
 
-def half_precision(device: torch.device) -> torch.dtype | None:
-    """What a backbone trains in on a CUDA device: bf16 if it has that, and otherwise float16."""
+def half_precision(device: torch.device, cpu_bf16: bool = False) -> torch.dtype | None:
+    """What a backbone trains in: on CUDA bf16, or float16 without it. None stands for float32."""
+    if device.type == "cpu" and cpu_bf16 and torch.cpu.get_capabilities().get("avx512_bf16"):
+        return torch.bfloat16
     if device.type != "cuda":
         return None
     has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)

@@ -63,6 +63,7 @@ class Recipe:
     predictor_lr_for: str = "concepts"  # or "all": a Hybrid's weights on its residual get it too
     weight_decay: float = 0.01  # as torch's optimizer of that name applies it
     clip: float = 0.0  # the largest norm of a step's gradient; 0 for no limit
+    cpu_bf16: bool = False  # fine-tune in bf16 on a CPU that has it, as a GPU always does
     converge_predictor: bool = False  # at the end, fit f to convergence (independent)
 
     # When to stop
@@ -155,7 +156,7 @@ def build_encoder(data: Dataset, recipe: Recipe, pretrained: bool = True) -> mod
         backbone = replace(backbone, mean=(0.5, 0.5, 0.5), std=(2, 2, 2))
     width = backbone.width(data.train.x.shape[-1])
     return models.ImageEncoder(
-        backbone.network, backbone.mean, backbone.std, width, recipe.smallest_crop
+        backbone.network, backbone.mean, backbone.std, width, recipe.smallest_crop, recipe.cpu_bf16
     )
 
 

@@ -97,6 +97,13 @@ def test_every_cuda_device_gets_mixed_precision(monkeypatch, bf16, dtype):
     assert devices.half_precision(torch.device("mps")) is None
 
 
+@pytest.mark.parametrize(("has_it", "dtype"), [(True, torch.bfloat16), (False, None)])
+def test_a_cpu_uses_bf16_only_if_it_has_it_and_the_recipe_asks(monkeypatch, has_it, dtype):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_it})
+    assert devices.half_precision(devices.CPU, cpu_bf16=True) == dtype
+    assert devices.half_precision(devices.CPU) is None
+
+
 @cuda
 @pytest.mark.parametrize("name", PRESETS)
 def test_a_cuda_step_never_waits_for_the_host(pictures, name):

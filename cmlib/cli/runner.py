@@ -54,7 +54,8 @@ def run_all(runs: Sequence[Run], side_by_side: bool) -> None:
     lanes = min(AT_ONCE, len(runs), loky.cpu_count()) if side_by_side else 1
     cores = str(loky.cpu_count() // lanes)
     limits = {"LOKY_MAX_CPU_COUNT": cores, "OMP_NUM_THREADS": cores} if lanes > 1 else {}
-    line, waiting, failures = StatusLine(sys.stdout), list(enumerate(runs, 1)), []
+    line, waiting = StatusLine(sys.stdout), list(enumerate(runs, 1))
+    failures: list[BaseException] = []
     running: dict[Future[None], tuple[str, float, Path]] = {}  # its title, start and status file
     kernels: list[AsyncKernelManager] = []
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(lanes) as pool:
@@ -100,7 +101,7 @@ def execute(
     class Quiet(AsyncKernelManager):
         """A kernel's own messages are no use to anyone: a cell's go into the notebook."""
 
-        async def start_kernel(self, **options: Any) -> None:
+        async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
             streams = {"stdout": DEVNULL, "stderr": DEVNULL}
             await super().start_kernel(**options | streams | {"env": {**os.environ, **environment}})
             if kernels is not None:

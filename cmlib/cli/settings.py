@@ -76,7 +76,7 @@ def _parse(text: str, example: object) -> object:
         return text
 
 
-def _checked(name: str, value: Any, example: object) -> object:
+def _checked(name: str, value: Any, example: Any) -> object:
     if type(example) is float and type(value) is int:
         value = float(str(value))  # a huge one becomes infinity, and is refused below
     if value is None and example == "":

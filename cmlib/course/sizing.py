@@ -45,6 +45,7 @@ def _can_be_compact(recipe: Recipe, data: Dataset) -> bool:
 def _for_pictures(recipe: Recipe, data: Dataset) -> Recipe:
     if not recipe.patience:  # one that stops early was written for fine-tuning already
         return end_to_end(recipe)
+    recipe = replace(recipe, cpu_bf16=True)  # twice as fast, where the CPU has it
     if not data.centre_cropped:  # the author's small crops are meant for whole, large photos
         recipe = replace(recipe, smallest_crop=max(recipe.smallest_crop, Recipe.smallest_crop))
     if recipe.model == "independent" and recipe.predictor_lr <= recipe.lr:

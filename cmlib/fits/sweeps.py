@@ -1,7 +1,7 @@
 """Many fits at once, on whatever workers there are."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -19,7 +19,7 @@ WORTH_HELP = 800_000  # samples times epochs: less is done before a helper has s
 
 def hashed_once(jobs: Sequence[Job]) -> list[Job]:
     """The same jobs, with each data set and module among them hashed a single time."""
-    hashed = cache(inputs_hash)
+    hashed: Callable[..., str] = cache(inputs_hash)
     return [replace(job, inputs=job.inputs or hashed(job.data, job.module)) for job in jobs]
 
 

@@ -44,9 +44,11 @@ class ImageEncoder(nn.Module):
         std: Sequence[float],
         width: int,
         smallest_crop: float = 0.3,
+        cpu_bf16: bool = False,
     ) -> None:
         super().__init__()
-        self.network, self.width, self.smallest_crop = network, width, smallest_crop
+        self.network, self.width = network, width
+        self.smallest_crop, self.cpu_bf16 = smallest_crop, cpu_bf16
         self.register_buffer("mean", torch.tensor(mean).float().view(3, 1, 1))
         self.register_buffer("std", torch.tensor(std).float().view(3, 1, 1))
 
@@ -61,12 +63,12 @@ class ImageEncoder(nn.Module):
             if weight.dim() == 4:
                 weight.data = weight.data.contiguous(memory_format=layout)
 
-        half, rows = half_precision(device) if self.training else None, []
+        half, rows = half_precision(device, self.cpu_bf16) if self.training else None, []
         for pictures in [x] if self.training else x.split(BATCH):
             pixels = pictures.to(device) / 255
             if self.training:
                 pixels = augment(pixels, self.smallest_crop)
             pixels = ((pixels - self.mean) / self.std).contiguous(memory_format=layout)
-            with torch.autocast("cuda", half) if half else nullcontext():
+            with torch.autocast(device.type, half) if half else nullcontext():
                 rows.append(self.network(pixels).float())  # the heads and losses stay in float32
         return torch.cat(rows).to(x.device)

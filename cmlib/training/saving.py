@@ -68,7 +68,7 @@ def load(path: str | os.PathLike[str], module: nn.Module | None = None) -> Any:
 
 def _stored_recipe(settings: dict[str, Any]) -> Recipe:
     """A file may hold any value for a yes-or-no setting, and it was trained on that value's truth."""
-    truths = {
+    truths: dict[str, Any] = {
         name: bool(settings[name]) for name in ("hard", "balance_concepts") if name in settings
     }
     with warnings.catch_warnings(action="ignore"):  # it is too late for advice on the recipe
