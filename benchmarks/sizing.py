@@ -4,20 +4,22 @@ python -m benchmarks.sizing DATASET
 """
 
 import sys
-from dataclasses import replace
 
 import cmlib
 from benchmarks.defaults import on_validation
-from cmlib.course.sizing import COMPACT
+from cmlib.course.sizing import compact
 
-NAMES = ["independent", "hybrid_plain", "hybrid_tuned", "hybrid_lint", "cem_lint", "dnn_lint"]
+NAMES = [
+    *("independent", "hybrid_plain", "hybrid_tuned", "hybrid_lint", "hybrid_localized"),
+    *("dnn_lint", "cem_plain", "cem_lint", "probcbm_randint"),
+]
 
 
 def main(source: str) -> None:
     recipes = {}
     for name in NAMES:
         recipes[name] = cmlib.PRESETS[name]
-        recipes[f"{name}, compact"] = replace(recipes[name], **COMPACT)
+        recipes[f"{name}, compact"] = compact(recipes[name])
     print(on_validation(cmlib.load_dataset(source), recipes).to_string())
 
 

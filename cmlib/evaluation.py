@@ -45,7 +45,8 @@ def encode_all(model: ConceptModel, *inputs: Tensor) -> Bottleneck:
 
 
 def accuracy(logits: Tensor, y: Tensor) -> float:
-    return int((logits.argmax(1) == y).sum()) / len(y)
+    guesses = logits.detach().float().cpu().numpy().argmax(1)  # many times faster than torch's
+    return float((guesses == y.cpu().numpy()).mean())
 
 
 def column_auc(scores: Tensor, c: Tensor) -> np.ndarray:

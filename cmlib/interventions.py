@@ -12,6 +12,7 @@ from cmlib.data.dataset import Dataset
 from cmlib.errors import InputError, unknown
 from cmlib.evaluation import accuracy, encode_all, evaluating
 from cmlib.models import Bottleneck, ConceptModel
+from cmlib.models.reuse import residual_read_once
 from cmlib.progress import Progress
 
 POLICIES = ("random", "uncertain", "oracle")
@@ -68,7 +69,7 @@ def intervention_curve(
         turn = order.argsort(1)[:, members.int().argmax(0)]  # (n, k): when each concept is reached
         return [unaided, *(accuracy(predict(turn < n), y) for n in range(1, len(parts) + 1))]
 
-    with evaluating(model):
+    with evaluating(model), residual_read_once(model, b):
         unaided = accuracy(model.predict(b), y)
         draws = range(repeats if policy == "random" or expert_error else 1)
         curves = [one_curve(unaided) for _ in Progress("Curves", draws)]

@@ -1,16 +1,14 @@
 """What a run of the course makes of a recipe, given its data and its profile."""
 
 from dataclasses import replace
-from typing import Any
 
 from cmlib.course.profiles import Profile
 from cmlib.data.dataset import Dataset
 from cmlib.recipes import MODELS, PRESETS, Recipe, end_to_end
 
 # `Recipe`'s defaults suit a backbone's hundreds of features. With a few dozen features and plenty
-# of samples, these do as well on validation data in a quarter of the time: see docs/training.md.
+# of samples, a `compact` recipe behaves alike on validation data: see docs/training.md.
 FEW_FEATURES, PLENTY = 64, 2000
-COMPACT: dict[str, Any] = {"hidden": 64, "epochs": 30, "dropout": 0.2}
 
 
 def presets(profile: Profile) -> dict[str, Recipe]:
@@ -22,23 +20,29 @@ def presets(profile: Profile) -> dict[str, Recipe]:
 
 
 def sized(recipe: Recipe, data: Dataset, profile: Profile, epochs: int = 0) -> Recipe:
-    """`epochs`, unless it is 0, replaces the recipe's own."""
+    """`epochs`, unless it is 0, replaces the recipe's own, and keeps it from being made compact."""
     if data.has_images:
         recipe = _for_pictures(recipe, data)
     elif profile.tiny:
         recipe = replace(recipe, hidden=min(recipe.hidden, 16), epochs=2)
         if "embedding" in MODELS[recipe.model].settings:
             recipe = replace(recipe, embedding=4)
-    elif _can_be_compact(recipe, data):
-        recipe = replace(recipe, **COMPACT)
+    elif not epochs and _can_be_compact(recipe, data):
+        recipe = compact(recipe)
     if 0 < epochs < recipe.epochs and recipe.schedule == "plateau":
         recipe = replace(recipe, schedule="step")  # a shortened run ends before its plateau
     return replace(recipe, epochs=epochs) if epochs else recipe
 
 
+def compact(recipe: Recipe) -> Recipe:
+    """Half as wide, and a third of the epochs at three times the rates."""
+    faster = replace(recipe, lr=3 * recipe.lr, predictor_lr=3 * recipe.predictor_lr)
+    return replace(faster, hidden=recipe.hidden // 2, epochs=recipe.epochs // 3)
+
+
 def _can_be_compact(recipe: Recipe, data: Dataset) -> bool:
     """A recipe that chose its own size keeps it."""
-    at_defaults = all(getattr(recipe, name) == getattr(Recipe, name) for name in COMPACT)
+    at_defaults = (recipe.hidden, recipe.epochs) == (Recipe.hidden, Recipe.epochs)
     return at_defaults and data.train.x.shape[1] <= FEW_FEATURES and len(data.train) >= PLENTY
 
 

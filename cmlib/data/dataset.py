@@ -50,6 +50,10 @@ class Split:
     def __getitem__(self, rows: Tensor | slice) -> "Split":
         return Split(self.x[rows], self.c[rows], self.y[rows])
 
+    def take(self, indices: Tensor) -> "Split":
+        """The same as `self[indices]`, and several times faster for a batch."""
+        return Split(*(part.index_select(0, indices) for part in (self.x, self.c, self.y)))
+
     def to(self, device: torch.device) -> "Split":
         parts = [self.x, self.c, self.y]
         if device.type == "cuda" and self.x.is_cpu and self.x.nbytes < 2**28:

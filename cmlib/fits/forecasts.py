@@ -9,6 +9,8 @@ from cmlib.fits.jobs import Job
 from cmlib.recipes import stages
 from cmlib.training.objective import Objective
 
+TIMED_VALUES = 16 * 3 * 299**2  # as many as 16 full-sized pictures hold
+
 
 def forecast(jobs: Sequence[Job]) -> str:
     """The number of fits, their time and their disk space. The first job stands for all."""
@@ -32,7 +34,10 @@ def forecast(jobs: Sequence[Job]) -> str:
 def _epoch_seconds(job: Job) -> float:
     """From timing a training step on a few samples."""
     device = choose_device(job.where)
-    batch = job.data.train[: 16 if device.type == "cpu" else job.recipe.batch_size].to(device)
+    size = job.recipe.batch_size
+    if device.type == "cpu":  # where a whole batch of large pictures would keep the user waiting
+        size = min(size, max(TIMED_VALUES // job.data.train.x[0].numel(), 2))
+    batch = job.data.train[:size].to(device)
     model = job.untrained(pretrained=False).to(device).train()
     objective = Objective(model, job.recipe, stages(job.recipe)[0], batch.c)
     with seeded(0, device):

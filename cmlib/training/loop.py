@@ -78,7 +78,7 @@ def train_stage(
         model.train()
         losses = []
         for rows in torch.randperm(len(train)).to(train.y.device).tensor_split(n_batches):
-            loss = objective(train[rows].to(device))
+            loss = objective(train.take(rows).to(device))
             descent.step(loss)
             losses.append(loss.detach())
         scores: Scores = {"epoch": epoch, "training_loss": torch.stack(losses).mean().item()}

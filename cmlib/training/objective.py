@@ -10,7 +10,10 @@ from torch import Tensor, nn
 from cmlib.data.dataset import Split
 from cmlib.losses import concept_loss, decorrelation_loss, intervention_loss, task_loss
 from cmlib.models import Bottleneck, ConceptModel
+from cmlib.models.reuse import residual_read_once
 from cmlib.recipes import Recipe, Stage
+
+WIDE = 256  # residual units: with more, reading them for L_y and again for L_int is slow
 
 
 class Objective:
@@ -24,7 +27,9 @@ class Objective:
     def __call__(self, batch: Split) -> Tensor:
         with _frozen(self.model) if self.stage.frozen_encoder else nullcontext():
             b = self.model.encode(batch.x)  # the only pass of g: every term shares it
-        return self.of(b, batch.c, batch.y)
+        wide = b.residual is not None and b.residual.shape[-1] > WIDE
+        with residual_read_once(self.model, b) if wide else nullcontext():
+            return self.of(b, batch.c, batch.y)
 
     def of(self, b: Bottleneck, c: Tensor, y: Tensor) -> Tensor:
         model, recipe, stage = self.model, self.recipe, self.stage

@@ -12,7 +12,9 @@ from cmlib.course.study import Study
 def test_only_few_features_with_plenty_of_samples_get_a_compact_recipe(small):
     recipe, own = PRESETS["hybrid_lint"], replace(PRESETS["hybrid_lint"], hidden=100)
     study = Study("test", cmlib.load_dataset("aviary"), "laptop", "cpu", "", n_seeds=1)
-    assert (study.recipe(recipe).hidden, study.recipe(recipe).epochs) == (64, 30)
+    assert (study.recipe(recipe).hidden, study.recipe(recipe).epochs) == (256, 20)
+    assert study.recipe(recipe).lr == 3 * recipe.lr
+    assert Study("test", study.data, "laptop", "cpu", "", 1, epochs=60).recipe(recipe) == recipe
     for other in (small, cmlib.load_dataset("digits")):
         assert study.recipe(recipe, other) == recipe
     for kept in (own, PRESETS["author_hybrid"]):

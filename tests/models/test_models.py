@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -7,6 +8,7 @@ import cmlib
 from cmlib import InputError, Recipe
 from cmlib.models import MaskedModel
 from cmlib.models.encoders import Dropout
+from cmlib.models.reuse import residual_read_once
 from cmlib.recipes import MODELS
 
 
@@ -115,3 +117,17 @@ def test_a_probcbm_reads_distances_and_swaps_in_anchors(small):
     kl = torch.distributions.kl_divergence(normal(mean, (log_variance / 2).exp()), normal(0, 1))
     torch.testing.assert_close(model.extra_loss(b, c), model.KL_WEIGHT * kl.sum((1, 2)).mean())
     assert not torch.equal(model.train().predict(b), model.predict(b))  # it samples in training
+
+
+def test_reading_the_residual_once_changes_no_prediction_or_gradient(small):
+    model, test = quick(small, "hybrid").requires_grad_(), small.test
+
+    def outcome(shortcut):
+        b = model.encode(test.x)
+        bottlenecks = b, model.intervene(b, test.c), replace(b, residual=-b.residual)
+        with shortcut(model, b):
+            logits = torch.stack([model.predict(each) for each in bottlenecks])
+        return logits, *torch.autograd.grad(logits.square().mean(), list(model.parameters()))
+
+    torch.testing.assert_close(outcome(residual_read_once), outcome(lambda *_: nullcontext()))
+    assert "forward" not in vars(model.side_predictor)
