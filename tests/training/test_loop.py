@@ -9,7 +9,7 @@ from torch import nn
 import cmlib
 from cmlib import PRESETS, Bottleneck, InputError, Recipe
 from cmlib.course.experiments import ceiling, evaluate
-from cmlib.course.sizing import COMPACT
+from cmlib.course.sizing import compact
 from cmlib.data.aviary import aviary
 from cmlib.data.dataset import Split
 from cmlib.fits import Job
@@ -110,7 +110,7 @@ def test_a_loss_that_is_not_finite_stops_with_advice(small):
 
 def test_l_int_makes_a_leaky_model_listen_on_the_aviary():
     data, names = aviary(), ("independent", "hybrid_plain", "hybrid_lint")
-    fits = {(name, 0): cmlib.train(data, replace(PRESETS[name], **COMPACT)) for name in names}
+    fits = {(name, 0): cmlib.train(data, compact(PRESETS[name])) for name in names}
     cautious, deaf, listening = evaluate(fits, data)[0].itertuples()
     assert cautious.full_intervention_accuracy == pytest.approx(ceiling(data), abs=0.02)
     assert deaf.accuracy > 0.5 and deaf.full_intervention_accuracy < deaf.accuracy + 0.05
