@@ -152,7 +152,7 @@ def curve_panels(tables: Mapping[str, pd.DataFrame], ceiling: float | None, titl
 def before_and_after(table: pd.DataFrame, by: str, x: str, xlabel: str) -> Figure:
     """A panel for each value of `by`: accuracy with all corrected, and dotted, with none."""
     groups = table.groupby(by, sort=False)
-    figure, _ = panels(len(groups), width=3.5, height=3.1, sharey=True)
+    figure, _ = panels(len(groups), width=2.9, height=3.1, sharey=True)
     for ax, (name, rows) in zip(figure.axes, groups, strict=True):
         lines(ax, rows, x, "full_intervention_accuracy")
         for position, (model, own) in enumerate(rows.groupby("model", sort=False)):
