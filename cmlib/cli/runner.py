@@ -112,6 +112,7 @@ def execute(
 
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     timeout = run.profile.cell_timeout
+    live: list[nbformat.NotebookNode] = []  # papermill saves nothing if its kernel hangs or dies
     try:
         run.executed.parent.mkdir(parents=True, exist_ok=True)
         papermill.execute_notebook(
@@ -123,13 +124,15 @@ def execute(
             request_save_on_cell_execute=False,
             execution_timeout=timeout,
             kernel_manager_class=Quiet,
+            on_notebook_start=lambda notebook: live.append(notebook),
         )
     except papermill.PapermillExecutionError as error:
         kind = InputError if error.ename == "InputError" else ChapterError
         cause = error.evalue if kind is InputError else f"{error.ename}: {error.evalue}"
         raise kind(_failure(run, error.exec_count, error.source, cause)) from error
     except (CellTimeoutError, DeadKernelError) as error:
-        cells = [c for c in nbformat.read(run.executed, 4).cells if c.cell_type == "code"]
+        nbformat.write(live[0], run.executed)
+        cells = [c for c in live[0].cells if c.cell_type == "code"]
         started = [c for c in cells if c.metadata.papermill.start_time] or cells[:1]
         cause = f"It ran for over {timeout} s."
         if isinstance(error, DeadKernelError):

@@ -56,7 +56,7 @@ def test_a_failed_chapter_names_its_cell_and_keeps_the_notebook(capsys):
 )
 def test_a_cell_that_hangs_or_kills_the_kernel_is_named(cell, cause, monkeypatch):
     monkeypatch.setitem(PROFILES, "smoke", Profile("smoke", 2, cell_timeout=3))
-    with pytest.raises(ChapterError, match=rf"In \[2\], which starts: import .*\n.*{cause}"):
+    with pytest.raises(ChapterError, match=rf"In \[3\], which starts: import .*\n.*{cause}"):
         execute(Run(chapter("01_a", cell, "pass"), {"profile": "smoke", "out": "out"}), {})
 
 
