@@ -11,7 +11,7 @@ from cmlib.course.sizing import compact
 
 NAMES = [
     *("independent", "hybrid_plain", "hybrid_tuned", "hybrid_lint", "hybrid_localized"),
-    *("dnn_lint", "cem_plain", "cem_lint", "probcbm_randint"),
+    *("dnn_lint", "cem_plain", "cem_lint", "probcbm_randint", "probcbm_lint"),
 ]
 
 
