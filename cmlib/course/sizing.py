@@ -41,7 +41,9 @@ def compact(recipe: Recipe) -> Recipe:
 
 
 def _can_be_compact(recipe: Recipe, data: Dataset) -> bool:
-    """A recipe that chose its own size keeps it."""
+    """A recipe that chose its own size keeps it. So does a ProbCBM, which would learn less."""
+    if recipe.model == "probcbm":
+        return False
     at_defaults = (recipe.hidden, recipe.epochs) == (Recipe.hidden, Recipe.epochs)
     return at_defaults and data.train.x.shape[1] <= FEW_FEATURES and len(data.train) >= PLENTY
 

@@ -17,7 +17,7 @@ def test_only_few_features_with_plenty_of_samples_get_a_compact_recipe(small):
     assert Study("test", study.data, "laptop", "cpu", "", 1, epochs=60).recipe(recipe) == recipe
     for other in (small, cmlib.load_dataset("digits")):
         assert study.recipe(recipe, other) == recipe
-    for kept in (own, PRESETS["author_hybrid"]):
+    for kept in (own, PRESETS["author_hybrid"], PRESETS["probcbm_lint"]):
         assert study.recipe(kept) == kept
 
 
