@@ -35,3 +35,11 @@ def test_the_readme_repeats_the_computed_verdicts():
     for folder, verdicts in zip(("aviary", "digits", "cub2010-200-resnet18"), columns, strict=True):
         ledger = pd.read_csv(ROOT / "figures" / folder / "claims.csv")
         assert (claims, verdicts) == (tuple(ledger["claim"]), tuple(ledger["verdict"]))
+
+
+def test_the_readme_repeats_the_fine_tuned_table():
+    results = pd.read_csv(ROOT / "figures" / "cub2010-200-fine-tuned" / "main_results.csv")
+    for _, row in (100 * results.select_dtypes("float")).iterrows():
+        aucs = f"{row.concept_auc:.1f} / {row.concept_auc_thresholded:.1f}"
+        cells = f"| {aucs} | {row.accuracy:.1f} | {row.full_intervention_accuracy:.1f} |"
+        assert cells in PAGES[0].read_text("utf-8")
