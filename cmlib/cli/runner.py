@@ -26,6 +26,7 @@ from cmlib.errors import ChapterError, InputError
 from cmlib.progress import STATUS_FILE, StatusLine
 
 AT_ONCE = 2  # chapters. Much of a chapter, such as drawing, can use only one core
+LONGEST = ("05", "03", "04", "06")  # they start first, so that none is left to end alone
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,9 @@ def run_all(runs: Sequence[Run], side_by_side: bool) -> None:
     cores = str(loky.cpu_count() // lanes)
     limits = {"LOKY_MAX_CPU_COUNT": cores, "OMP_NUM_THREADS": cores} if lanes > 1 else {}
     line, waiting = StatusLine(sys.stdout), list(enumerate(runs, 1))
+    if lanes > 1:
+        place = {number: index for index, number in enumerate(LONGEST)}
+        waiting.sort(key=lambda each: place.get(each[1].chapter.name[:2], len(LONGEST)))
     failures: list[BaseException] = []
     running: dict[Future[None], tuple[str, float, Path]] = {}  # its title, start and status file
     kernels: list[AsyncKernelManager] = []
