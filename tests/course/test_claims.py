@@ -5,7 +5,7 @@ from cmlib import InputError
 from cmlib.cli.index import index_page, write_index
 from cmlib.course.claims import CLAIMS
 from cmlib.course.ledger import evidence, ledger, write_claims
-from cmlib.course.provenance import remarks, write_provenance
+from cmlib.course.provenance import read_provenance, remarks, write_provenance
 from cmlib.course.results import write_table
 from cmlib.storage import checkout
 
@@ -133,7 +133,9 @@ def test_the_committed_ledgers_and_index_follow_from_the_committed_tables():
     figures = checkout() / "figures"
     for path in (p for p in figures.glob("*/claims.csv") if "--" not in p.parent.name):
         stored = {table.stem: pd.read_csv(table) for table in path.parent.glob("*.csv")}
-        assert ledger(stored).to_numpy().tolist() == stored["claims"].to_numpy().tolist()
+        records = read_provenance(path.parent)["chapters"].values()
+        tables = {name: evidence(stored[name], r) for r in records for name in r["figures"]}
+        assert ledger(tables).to_numpy().tolist() == stored["claims"].to_numpy().tolist()
     assert (figures / "README.md").read_text("utf-8") == index_page(figures)
 
 
