@@ -251,6 +251,9 @@ PRESETS = {
     "hybrid_localized": Recipe(
         model="hybrid", lambda_int=5, lambda_decorrelate=1000, residual=8, residual_dropout=0
     ),
+    "hybrid_decorrelated": Recipe(
+        model="hybrid", lambda_int=5, lambda_decorrelate=100, residual=8, residual_dropout=0
+    ),
     "cem_plain": Recipe(model="cem", lambda_concept=1),
     "cem_randint": Recipe(model="cem", lambda_concept=1, randint=0.25),
     "cem_lint": Recipe(model="cem", lambda_concept=1, lambda_int=5),

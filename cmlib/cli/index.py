@@ -23,6 +23,9 @@ of the same name, and `provenance.json` names the data, seeds and versions.
 Only `cub` is the paper's data. `aviary` is generated, `digits` is built from real handwriting, and
 `cub2010-200` and `cub2011-100` are [stand-ins](../docs/data.md) that are not distributed with this
 project. On all of those, a verdict is about direction and not the exact figure.
+
+A claim is `untestable` on a data set where the test gets one of its controls wrong. A verdict is
+*fragile* if it changes when the rule's thresholds move by a fifth, or on one seed alone.
 """
 
 
@@ -69,7 +72,7 @@ def index_page(root: Path) -> str:
     if not folders:
         raise InputError(f"{root} holds no folder of results. Make one with cmlib run.")
     ledgers = {
-        folder.name: pd.read_csv(folder / "claims.csv", index_col="claim")
+        folder.name: pd.read_csv(folder / "claims.csv", index_col="claim", keep_default_na=False)
         for folder in folders
         if (folder / "claims.csv").exists()
     }
@@ -77,7 +80,10 @@ def index_page(root: Path) -> str:
     def cell(ledger: pd.DataFrame, claim: str) -> str:
         if claim not in ledger.index:
             return "not run"
-        return f"**{ledger['verdict'][claim]}**: {ledger['ours'][claim]}"
+        row = ledger.loc[claim]
+        notes = {"Without L_int": row.get("control"), "Fragile": row.get("fragile")}
+        lines = [f"*{heading}:* {text}" for heading, text in notes.items() if text]
+        return ". ".join([f"**{row['verdict']}**: {row['ours']}", *lines])
 
     verdicts = [[name, *(cell(ledger, name) for ledger in ledgers.values())] for name in CLAIMS]
     rules = [[name, c.paper, c.rule.replace("|", r"\|")] for name, c in CLAIMS.items()]

@@ -1,118 +1,161 @@
-"""The estimators against exact answers, over worlds from complete to very incomplete."""
+"""The estimators against exact answers, in generated worlds.
 
+The allowance for a probe's bias was chosen on the `calibration` worlds. The `check` worlds had no
+part in that, and say whether the intervals hold the truth. Chapter 03 shows the result, and
+computes it afresh with `recalibrate = True`.
+"""
+
+from dataclasses import dataclass, replace
 from functools import partial
 
 import pandas as pd
 import torch
+import torch.nn.functional as F
+from torch import Tensor
 
+from cmlib.course.known import Known, known_representations
 from cmlib.data.aviary import aviary_world
 from cmlib.data.dataset import Dataset
 from cmlib.data.world import World
 from cmlib.fits.cores import share
-from cmlib.measures.benignity import localization, sufficiency
+from cmlib.measures import localization, sufficiency, task_leakage
 from cmlib.measures.caching import cached_table
-from cmlib.measures.exact import joint_table, missing_information, mutual_information
-from cmlib.measures.handbuilt import HandBuilt
-from cmlib.measures.leakage import task_leakage
+from cmlib.measures.estimates import TOO_SMALL
+from cmlib.measures.exact import mutual_information, view_information
 from cmlib.storage import digest
 
-CUB_SHAPED, CUB_SAMPLES = "CUB-shaped", 200 * 12
-SIZES = (1500, 4000, 10_000)
+CUB_SHAPED = "CUB-shaped"
+SIZES = (1500, 5000)  # held-out samples: a small data set's, and the aviary's
+LOCALIZATION = "I(Y;Cbar_i|R,Chat_-i)"
 
 
-def worlds() -> dict[str, World]:
-    """Twelve aviaries, and a world with 200 classes of which some share all their concepts."""
-    settings = [
-        (7, 0.2, 0), (7, 0.4, 0.3), (6, 0.33, 0), (6, 0.15, 0.3), (5, 0.33, 0), (5, 0.5, 0.3),
-        (4, 0.15, 0), (4, 0.33, 0.3), (3, 0.5, 0), (2, 0.25, 0.3), (2, 0.4, 0), (1, 0.2, 0),
-    ]  # fmt: skip
-    name = "{} of 7 annotated, noise {}, correlation {}"
-    generator = torch.Generator().manual_seed(0)
-    traits = (torch.rand(200, 32, generator=generator) < 0.25).float()
-    traits[176:, :22] = traits[:24, :22]
-    cub_shaped = World(traits, torch.full((200,), 1 / 200), list(range(22)), 0.6, n_features=512)
-    return {name.format(*s): aviary_world(*s) for s in settings} | {CUB_SHAPED: cub_shaped}
+@dataclass(frozen=True)
+class Trial:
+    """A world, and the number of held-out samples to measure on."""
+
+    name: str
+    world: World
+    n: int
+    counting: bool = False  # the label is the number of traits, so a class has no fixed concepts
+
+    @property
+    def labels(self) -> Tensor:
+        traits = self.world.traits
+        return traits.sum(1).long() if self.counting else torch.arange(len(traits))
 
 
-def sample(world: World, n: int, seed: int = 0) -> Dataset:
-    """A data set of `n` held-out samples, and nothing to train on. Its first group is half of C."""
-    generator, n_classes, k = torch.Generator().manual_seed(seed), *world.concepts.shape
-    if n == CUB_SAMPLES:  # as in CUB, every class has the same number
-        samples = world.observe(torch.arange(n) % n_classes, generator)
-    else:
-        samples = world.sample(n, generator)
-        samples = samples[
-            samples.y.bincount()[samples.y] > 1
-        ]  # as the estimators would, less a warning
-    names = [f"{'first' if 2 * i < k else 'second'}::{i}" for i in range(k)]
-    classes = [str(y) for y in range(n_classes)]
-    return Dataset("generated", samples[:0], samples[:0], samples, names, classes, world=world)
-
-
-def calibrate(name: str, world: World, sizes: tuple[int, ...], seed: int = 0) -> pd.DataFrame:
-    """Rows of `world, quantity, n, exact, estimate, low, high`, in bits, for each sample size."""
-    parts = world.traits, world.prior, world.annotated, world.noise, world.n_features
-    key = digest(name, sizes, seed, *parts)
-    return cached_table("calibration", key, lambda: _calibrate(name, world, sizes, seed))
-
-
-def _calibrate(name: str, world: World, sizes: tuple[int, ...], seed: int) -> pd.DataFrame:
-    data = sample(world, sizes[0], seed)
-    joint, first = joint_table(data), data.groups["first"]
-    inside = [f"C{i}" for i in first]
-    outside = [f"C{i}" for i in data.groups.get("second", [])]
-    hidden = [trait for trait in range(world.traits.shape[1]) if trait not in world.annotated]
-
-    # "clean" is as benign as the world allows. "mixed" has half of the hidden traits and one that
-    # is annotated in its residual, and slots that leak.
-    models = {
-        "clean": HandBuilt(world, hidden),
-        "mixed": HandBuilt(world, [0, *hidden[::2]], leak=0.5),
+def trials() -> dict[str, list[Trial]]:
+    """Each aviary is (traits annotated, noise, correlation). No world is in both sets."""
+    return {
+        "calibration": [
+            *_aviaries([(6, 0.15, 0.3), (5, 0.33, 0), (4, 0.25, 0), (2, 0.5, 0.3)]),
+            *_aviaries([(5, 0.3, 0)], counting=True),
+            Trial(f"{CUB_SHAPED}, noise 0.5", _cub_shaped(0.5, seed=1), 2400),
+        ],
+        "check": [
+            *_aviaries([(6, 0.4, 0), (5, 0.2, 0.5), (4, 0.33, 0.3), (3, 0.45, 0)]),
+            *_aviaries([(4, 0.4, 0.3)], counting=True),
+            Trial(CUB_SHAPED, _cub_shaped(0.6, seed=0), 2400),
+        ],
     }
-    exact = {"I(Y;X|C)": missing_information(world).value}
-    exact["I(Y;C_i|C_-i)"] = mutual_information(joint, "Y", inside, outside)
-    for kind, model in models.items():
-        exact[f"task leakage, {kind}"] = model.exact_slot(0) - mutual_information(joint, "Y", "C0")
-        exact[f"I(Y;R|C), {kind}"] = model.exact_sufficiency()
-        exact[f"I(Y;Cbar_i|R,Chat_-i), {kind}"] = model.exact_localization(first)
 
-    rows = []
-    for n in sizes:
-        data = sample(world, n, seed)
-        found: dict[str, tuple[pd.Series, str]] = {}
-        for kind, model in models.items():  # "mixed" is last: its weaker R helps X's probes least
-            sufficient = sufficiency(model, data, probes_only=True).iloc[0]
-            localized = localization(model, data).iloc[0]
-            found |= {
-                "I(Y;X|C)": (sufficient, "right"),
-                "I(Y;C_i|C_-i)": (localized, "right"),
-                f"task leakage, {kind}": (task_leakage(model, data).iloc[0], "leakage"),
-                f"I(Y;R|C), {kind}": (sufficient, "left"),
-                f"I(Y;Cbar_i|R,Chat_-i), {kind}": (localized, "left"),
-            }
-        rows += [
-            (name, quantity, n, exact[quantity], row[side], row[f"{side}_low"], row[f"{side}_high"])
-            for quantity, (row, side) in found.items()
-        ]
-    return pd.DataFrame(
-        rows, columns=["world", "quantity", "n", "exact", "estimate", "low", "high"]
+
+def _aviaries(settings: list[tuple[int, float, float]], counting: bool = False) -> list[Trial]:
+    name = "{} of 7 annotated, noise {}, correlation {}" + (", counting" if counting else "")
+    return [Trial(name.format(*s), aviary_world(*s), n, counting) for s in settings for n in SIZES]
+
+
+def _cub_shaped(noise: float, seed: int) -> World:
+    """512 features and 200 classes, of which 24 pairs share all their 22 concepts."""
+    traits = (torch.rand(200, 32, generator=torch.Generator().manual_seed(seed)) < 0.25).float()
+    traits[176:, :22] = traits[:24, :22]
+    return World(traits, torch.full((200,), 1 / 200), list(range(22)), noise, n_features=512)
+
+
+def sample(trial: Trial, seed: int = 0) -> Dataset:
+    """A data set whose concepts form two groups, a small and a large one."""
+    world, generator = trial.world, torch.Generator().manual_seed(seed)
+    train, held = world.sample(4000, generator), world.sample(trial.n, generator)
+    train, held = (replace(split, y=trial.labels[split.y]) for split in (train, held))
+    held = held[held.y.bincount()[held.y] > 1]  # as the estimators would, less a warning
+    k, n_val = len(world.annotated), trial.n // 5
+    concepts = [f"{'small' if i <= k // 7 else 'large'}::{i}" for i in range(k)]
+    classes = [str(y) for y in range(int(trial.labels.max()) + 1)]
+    known = None if trial.counting else world
+    return Dataset("generated", train, held[:n_val], held[n_val:], concepts, classes, world=known)
+
+
+def calibrate(trial: Trial, seed: int = 0) -> pd.DataFrame:
+    """Rows of `world, quantity, n, exact, estimate, low, high`, and the representation's `kind`."""
+
+    def build() -> pd.DataFrame:
+        data, rows = sample(trial, seed), []
+        for kind, known in known_representations(trial.world, data).items():
+            for quantity, exact, found, side in _measurements(trial, data, known):
+                interval = found[side], found[f"{side}_low"], found[f"{side}_high"]
+                rows.append((trial.name, quantity, trial.n, exact, *interval, kind))
+        columns = ["world", "quantity", "n", "exact", "estimate", "low", "high", "representation"]
+        table = pd.DataFrame(rows, columns=columns)
+        return table.drop_duplicates(columns[:5])  # what belongs to the data counts once
+
+    world = trial.world
+    key = digest(trial.name, trial.n, seed, world.traits, world.prior, world.noise)
+    return cached_table("calibration", key, build)
+
+
+def _measurements(
+    trial: Trial, data: Dataset, known: Known
+) -> list[tuple[str, float, pd.Series, str]]:
+    """Each quantity's name and exact value, and the row and column that estimate it."""
+    world = trial.world
+    joint = pd.DataFrame(world.concepts.numpy()).add_prefix("C")
+    joint = joint.assign(Y=trial.labels.numpy(), p=(world.prior / world.prior.sum()).numpy())
+    # A trained network reads the padding too, so its columns become traits that no class has.
+    padded = replace(
+        world, traits=F.pad(world.traits, (0, world.n_features - world.traits.shape[1]))
     )
+
+    def bits(view: Tensor, given: Tensor | None = None, given_concepts: bool = False) -> float:
+        return view_information(padded, view, given, given_concepts, labels=trial.labels).value
+
+    model, slots, residual = known.model, known.slot_view, known.residual_view
+    found = sufficiency(model, data).iloc[0]
+    rows = [
+        ("I(Y;X|C)", bits(torch.eye(world.n_features), given_concepts=True), found, "right"),
+        ("I(Y;R|C)", bits(residual, given_concepts=True), found, "left"),
+    ]
+    if slots is not None:
+        leak = bits(slots[:1]) - mutual_information(joint, "Y", "C0")
+        rows.append(("task leakage", leak, task_leakage(model, data).iloc[0], "leakage"))
+    for _, found in localization(model, data).iterrows():
+        part = data.groups[found["group"]]
+        others = [i for i in range(len(data.concept_names)) if i not in part]
+        right = mutual_information(joint, "Y", [f"C{i}" for i in part], [f"C{i}" for i in others])
+        left = 0.0 if slots is None else bits(slots[part], torch.cat([residual, slots[others]]))
+        rows += [("I(Y;C_i|C_-i)", right, found, "right"), (LOCALIZATION, left, found, "left")]
+        if slots is not None:
+            rows.append(("alone", bits(slots[part], slots[others]), found, "alone"))
+        if found["alone"] >= TOO_SMALL:
+            rows.append(("share", left and left / rows[-1][1], found, "share"))
+    return rows
 
 
 def calibration_table(tiny: bool = False) -> pd.DataFrame:
-    """Every world at every size, or with `tiny`, just enough to exercise the code."""
-    sizes = {name: (CUB_SAMPLES,) if name == CUB_SHAPED else SIZES for name in worlds()}
+    """Every trial, with the `set` that it is in. With `tiny`, just enough to exercise the code."""
+    chosen = [(name, trial) for name, each in trials().items() for trial in each]
     if tiny:
-        sizes = dict.fromkeys(list(sizes)[4:5], (1500,))
-    tasks = [partial(calibrate, name, worlds()[name], sizes[name]) for name in sizes]
-    return pd.concat(share("Worlds", tasks), ignore_index=True)
+        chosen = [("check", Trial("tiny", aviary_world(3), 600))]
+    tables = share("Worlds", [partial(calibrate, trial) for _, trial in chosen])
+    tables = [table.assign(set=name) for (name, _), table in zip(chosen, tables, strict=True)]
+    return pd.concat(tables, ignore_index=True)
 
 
 def graded(table: pd.DataFrame) -> pd.DataFrame:
-    """Adds `error`, `close` (within 0.05 bits or 10%, whichever is larger) and `covered`."""
+    """Adds `error`, `width`, `close` (within 0.05 bits, or 10% if that is more) and `covered`."""
     error, slack = table["estimate"] - table["exact"], 1e-4  # for rounding around an exact 0
     return table.assign(
         error=error,
+        width=table["high"] - table["low"],
         close=error.abs() <= (0.1 * table["exact"].abs()).clip(lower=0.05),
         covered=table["exact"].between(table["low"] - slack, table["high"] + slack),
     )

@@ -1,6 +1,8 @@
-"""A verdict on each of the paper's claims, computed from the result tables by a stated rule.
+"""The paper's claims, each with the rule by which the result tables decide it.
 
 The thresholds are ours. On data other than the paper's, a verdict is about direction, not size.
+A rule is called with the model to judge, the tables, and a `scale` for its thresholds. The scale
+is 1, except when the ledger asks whether a small change would flip the verdict.
 """
 
 from collections.abc import Callable
@@ -9,27 +11,53 @@ from dataclasses import dataclass
 import pandas as pd
 
 from cmlib.course.paper import MAIN_RESULTS, SLOT_AUC
+from cmlib.measures.estimates import TOLERANCE, TOO_SMALL
 
-Finding = tuple[str, bool, bool]  # what we measured, whether the claim holds, or holds in part
+
+@dataclass(frozen=True)
+class Finding:
+    text: str  # what we measured
+    holds: bool
+    in_part: bool = False
+    control: str = ""  # the same measurement without L_int, if the rule has taken it
+    untestable: str = ""  # why these tables cannot decide it, if they cannot
+
+    @property
+    def verdict(self) -> str:
+        if self.untestable:
+            return "untestable"
+        return "reproduced" if self.holds else "partly" if self.in_part else "not reproduced"
+
+
+Rule = Callable[..., Finding]
 
 
 @dataclass(frozen=True)
 class Claim:
     paper: str
     rule: str
-    tables: tuple[str, ...]
-    models: tuple[str, ...]  # what it is about
-    judge: Callable[..., Finding]
+    chapter: str
+    tables: tuple[str, ...]  # the first is that of the figure that shows it
+    models: tuple[str, ...]  # the one that it is about, and any others that the rule needs
+    twin: str  # the first of them without L_int, on which the rule is tried too; or ""
+    judge: Rule
 
 
 CLAIMS: dict[str, Claim] = {}
+BENIGN, MAIN = "03_benign_leakage", "04_incomplete_cub"
+ABLATIONS, SIMPLICITY = "05_ablations", "06_simplicity_bias"
 PAIR = "hybrid_lint", "independent"
 
 
 def _claim(
-    name: str, paper: str, rule: str, *tables: str, models: tuple[str, ...]
-) -> Callable[[Callable[..., Finding]], None]:
-    return lambda judge: CLAIMS.update({name: Claim(paper, rule, tables, models, judge)})
+    name: str, paper: str, rule: str, *evidence: str, models: tuple[str, ...], twin: str = ""
+) -> Callable[[Rule], None]:
+    """`evidence` is a chapter, and then its tables."""
+
+    def register(judge: Rule) -> None:
+        CLAIMS[name] = Claim(paper, rule, evidence[0], evidence[1:], models, twin, judge)
+
+    return register
 
 
 def _means(results: pd.DataFrame) -> pd.DataFrame:
@@ -44,54 +72,70 @@ def _reported(metric: str) -> str:
     return f"{mean['hybrid_lint']:.2f} against {mean['independent']:.2f}"
 
 
-def _thresholded(results: pd.DataFrame, *models: str) -> str:
+def _auc(row: pd.Series) -> str:
     """We do not know which kind of AUC the paper reports, so both stand beside its figure."""
-    if "concept_auc_thresholded" not in results:
-        return ""
-    each = _means(results)["concept_auc_thresholded"][list(models)]
-    return f" (thresholded: {' against '.join(f'{auc:.1f}' for auc in each)})"
+    other = row.get("concept_auc_thresholded")
+    return f"{row['concept_auc']:.1f}" + (f" (thresholded {other:.1f})" if other else "")
+
+
+def _response(row: pd.Series) -> str:
+    return f"gains {row['gain']:+.1f} points, {row['fixed']:.0f}% of its errors"
+
+
+def _extra_fixed(ours: pd.Series, control: pd.Series) -> float:
+    """How many more of its errors a correction fixes. Harm to the control earns a model nothing."""
+    return ours["fixed"] - max(control["fixed"], 0)
 
 
 @_claim(
     "C1",
     f"A Hybrid + L_int is far more accurate than an Independent CBM: {_reported('accuracy')}",
     "The gap is 10 points or more. Partly: 2 or more",
+    MAIN,
     "main_results",
     models=PAIR,
+    twin="hybrid_tuned",
 )
-def _c1(results: pd.DataFrame) -> Finding:
-    ours, theirs = _means(results)["accuracy"][["hybrid_lint", "independent"]]
-    return f"{ours:.1f} against {theirs:.1f}", ours - theirs >= 10, ours - theirs >= 2
+def _c1(model: str, results: pd.DataFrame, scale: float) -> Finding:
+    ours, theirs = _means(results)["accuracy"][[model, "independent"]]
+    gap = ours - theirs
+    return Finding(f"{ours:.1f} against {theirs:.1f}", gap >= 10 * scale, gap >= 2 * scale)
 
 
 @_claim(
     "C2",
     f"It loses almost no concept ROC-AUC: {_reported('concept_auc')}",
     "It loses 1 point at most. Partly: 3 at most",
+    MAIN,
     "main_results",
     models=PAIR,
+    twin="hybrid_tuned",
 )
-def _c2(results: pd.DataFrame) -> Finding:
-    ours, theirs = _means(results)["concept_auc"][["hybrid_lint", "independent"]]
-    text = f"{ours:.1f} against {theirs:.1f}{_thresholded(results, *PAIR)}"
-    return text, theirs - ours <= 1, theirs - ours <= 3
+def _c2(model: str, results: pd.DataFrame, scale: float) -> Finding:
+    ours, theirs = (_means(results).loc[name] for name in (model, "independent"))
+    loss = theirs["concept_auc"] - ours["concept_auc"]
+    return Finding(f"{_auc(ours)} against {_auc(theirs)}", loss <= scale, loss <= 3 * scale)
 
 
 @_claim(
     "C3",
     "Its intervention curve rises monotonically and has the larger area",
-    "The mean curve rises at every step, and its area is the larger. Partly: one of the two",
-    "main_results",
+    "The mean curve rises at every step, and its area is the larger. Partly: one of the two, as "
+    "long as a full correction helps",
+    MAIN,
     "intervention_curves",
+    "main_results",
     models=PAIR,
+    twin="hybrid_tuned",
 )
-def _c3(results: pd.DataFrame, curves: pd.DataFrame) -> Finding:
-    ours, theirs = _means(results)["intervention_auc"][["hybrid_lint", "independent"]]
-    rises = (
-        curves.pivot_table("accuracy", "n_corrected", "model")["hybrid_lint"].diff().dropna() > 0
+def _c3(model: str, curves: pd.DataFrame, results: pd.DataFrame, scale: float) -> Finding:
+    ours, theirs = _means(results)["intervention_auc"][[model, "independent"]]
+    steps = curves.pivot_table("accuracy", "n_corrected", "model")[model].diff().dropna()
+    rises, larger = (steps > 0).all(), ours > theirs
+    text = (
+        f"rises at {(steps > 0).sum()} of {len(steps)} steps; area {ours:.1f} against {theirs:.1f}"
     )
-    text = f"rises at {rises.sum()} of {len(rises)} steps; area {ours:.1f} against {theirs:.1f}"
-    return text, rises.all() and ours > theirs, rises.all() or ours > theirs
+    return Finding(text, rises and larger, steps.sum() > 0 and (rises or larger))
 
 
 @_claim(
@@ -99,58 +143,68 @@ def _c3(results: pd.DataFrame, curves: pd.DataFrame) -> Finding:
     "Its predictor's concept weights are no less readable",
     "They correlate with the classes' concepts at most 0.05 less than the Independent CBM's. "
     "Partly: at most 0.15 less",
+    MAIN,
     "weight_agreement",
     models=PAIR,
+    twin="hybrid_tuned",
 )
-def _c4(agreement: pd.DataFrame) -> Finding:
-    ours, theirs = agreement.groupby("model")["with_data"].mean()[["hybrid_lint", "independent"]]
-    return (
-        f"correlation {ours:.2f} against {theirs:.2f}",
-        theirs - ours <= 0.05,
-        theirs - ours <= 0.15,
-    )
+def _c4(model: str, agreement: pd.DataFrame, scale: float) -> Finding:
+    ours, theirs = agreement.groupby("model")["with_data"].mean()[[model, "independent"]]
+    text, loss = f"correlation {ours:.2f} against {theirs:.2f}", theirs - ours
+    return Finding(text, loss <= 0.05 * scale, loss <= 0.15 * scale)
 
 
 @_claim(
     "C5",
     "A CEM and a ProbCBM with RandInt are at least as intervenable as a leak-free CBM",
-    "Each has an area at most 1 point below the Independent CBM's, and a full correction fixes a "
-    "share of its errors at most 5 points below. Partly: one of the two models does",
-    "ablation",
+    "For each model, a full correction helps, and its mean curve is nowhere more than 1 point "
+    "below the Independent CBM's. Partly: for one of the two",
+    ABLATIONS,
+    "ablation_curves",
     models=("cem_randint", "probcbm_randint", "independent"),
 )
-def _c5(results: pd.DataFrame) -> Finding:
-    mean = _means(results).loc[["cem_randint", "probcbm_randint", "independent"]]
-    lead = mean.iloc[:2] - mean.iloc[2]
-    passes = (lead["intervention_auc"] >= -1) & (lead["fixed"] >= -5)
-    text = "area {:.1f} and {:.1f} against {:.1f}; errors fixed {:.0f}% and {:.0f}% against {:.0f}%"
-    return text.format(*mean["intervention_auc"], *mean["fixed"]), passes.all(), passes.any()
+def _c5(model: str, curves: pd.DataFrame, scale: float) -> Finding:
+    mean = 100 * curves.pivot_table("accuracy", "n_corrected", "model")
+
+    def judged(label: str, name: str) -> tuple[bool, str]:
+        lead, gain = (mean[name] - mean["independent"]).min(), mean[name].diff().sum()
+        holds = gain > 0 and lead >= -scale
+        words = "holds" if holds else "fails"
+        return holds, f"{label} {words} (smallest lead {lead:+.1f}, gain {gain:+.1f})"
+
+    kinds = {"CEM": "cem", "ProbCBM": "probcbm"}
+    holds, texts = zip(*(judged(k, f"{v}_randint") for k, v in kinds.items()), strict=True)
+    plain = [judged(k, f"{v}_plain")[1] for k, v in kinds.items() if f"{v}_plain" in mean]
+    control = f"with no RandInt either: {'; '.join(plain)}" if plain else ""
+    return Finding("; ".join(texts), all(holds), any(holds), control)
 
 
 @_claim(
     "C6",
     "A CEM without RandInt has a flat curve",
-    "A full correction moves its accuracy by under 3 points. Partly: under 10",
+    "A full correction moves its accuracy by under 3 points, up or down. Partly: under 10",
+    ABLATIONS,
     "ablation",
     models=("cem_plain",),
 )
-def _c6(results: pd.DataFrame) -> Finding:
-    gain = _means(results)["gain"]["cem_plain"]
-    return f"gains {gain:+.1f} points", abs(gain) < 3, abs(gain) < 10
+def _c6(model: str, results: pd.DataFrame, scale: float) -> Finding:
+    gain = _means(results)["gain"][model]
+    return Finding(f"gains {gain:+.1f} points", abs(gain) < 3 * scale, abs(gain) < 10 * scale)
 
 
 @_claim(
     "C7",
     "Adding L_int makes that CEM intervenable again",
-    "The share of errors that a full correction fixes grows by 25 points or more. Partly: by 10",
+    "The share of errors that a full correction fixes is 25 points above both zero and the plain "
+    "CEM's. Partly: 10 points",
+    ABLATIONS,
     "ablation",
     models=("cem_lint", "cem_plain"),
 )
-def _c7(results: pd.DataFrame) -> Finding:
-    mean = _means(results)
-    ours, control = mean["fixed"][["cem_lint", "cem_plain"]]
-    text = f"gains {mean['gain']['cem_lint']:+.1f} points; errors fixed {ours:.0f}% against {control:.0f}%"
-    return text, ours - control >= 25, ours - control >= 10
+def _c7(model: str, results: pd.DataFrame, scale: float) -> Finding:
+    ours, control = (_means(results).loc[name] for name in (model, "cem_plain"))
+    extra = _extra_fixed(ours, control)
+    return Finding(_response(ours), extra >= 25 * scale, extra >= 10 * scale, _response(control))
 
 
 @_claim(
@@ -158,98 +212,137 @@ def _c7(results: pd.DataFrame) -> Finding:
     "RandInt implicitly lowers L_int",
     "At p = 0.25 a CEM's held-out L_int is lower than at 0 for every seed, and by a quarter on "
     "average. Partly: lower for every seed",
+    ABLATIONS,
     "randint_sweep",
     models=("cem_plain",),
 )
-def _c8(sweep: pd.DataFrame) -> Finding:
+def _c8(model: str, sweep: pd.DataFrame, scale: float) -> Finding:
     loss = sweep.pivot_table("l_int_bits", "seed", "randint")
     ours, control, lower = loss[0.25].mean(), loss[0].mean(), (loss[0.25] < loss[0]).all()
-    return f"{ours:.2f} against {control:.2f} bits", lower and ours <= 0.75 * control, lower
+    by_much = ours <= (1 - 0.25 * scale) * control
+    return Finding(f"{ours:.2f} bits", lower and by_much, lower, f"{control:.2f} bits at p = 0")
 
 
 @_claim(
     "C9",
     "With L_int and no concept loss, a network is intervenable and its slots align: "
     f"ROC-AUC {100 * SLOT_AUC:.2f}",
-    "Against λ_int = 0, the slots' AUC is 20 points higher and the share of errors fixed 25 points "
-    "higher. Partly: one of the two",
+    "The slots' AUC is 20 points above both chance and that with λ_int = 0, and the share of errors "
+    "fixed is 25 points above both zero and that with λ_int = 0. Partly: one of the two, as long as "
+    "a full correction helps",
+    SIMPLICITY,
     "slot_alignment",
     models=("dnn_lint", "dnn_control"),
 )
-def _c9(results: pd.DataFrame) -> Finding:
-    mean = _means(results).loc[["dnn_lint", "dnn_control"]]
-    lead = mean.iloc[0] - mean.iloc[1]
-    tests = lead["concept_auc"] >= 20, lead["fixed"] >= 25
-    text = "AUC {:.1f} against {:.1f}{}; gains {:+.1f} against {:+.1f} points"
-    numbers = *mean["concept_auc"], _thresholded(results, *mean.index), *mean["gain"]
-    return text.format(*numbers), all(tests), any(tests)
+def _c9(model: str, results: pd.DataFrame, scale: float) -> Finding:
+    ours, control = (_means(results).loc[name] for name in (model, "dnn_control"))
+    aligned = ours["concept_auc"] - max(control["concept_auc"], 50) >= 20 * scale
+    listens = _extra_fixed(ours, control) >= 25 * scale
+    text, other = (f"AUC {_auc(row)}; {_response(row)}" for row in (ours, control))
+    return Finding(text, aligned and listens, ours["gain"] > 0 and (aligned or listens), other)
 
 
-def _passes(table: pd.DataFrame, model: str) -> tuple[str, float]:
-    """A model's two sides in words, and the share of its rows that pass."""
+def _condition(table: pd.DataFrame, model: str, scale: float) -> tuple[str, float, str]:
+    """A model's two sides in words, the share of its tests that pass, and why none can, if so."""
     rows = table[table["model"] == model]
-    passed = (rows["verdict"] == "pass").sum()
-    sides = f"{rows['left'].mean():.2f} of {rows['right'].mean():.2f} bits"
-    return f"{sides} ({passed} of {len(rows)} pass)", passed / len(rows)
+    mean = rows.mean(numeric_only=True)
+    right = f"{mean['right']:.2f}"
+    if "right_exact" in rows:
+        known = pd.notna(mean["right_exact"])
+        right = f"{mean['right_exact']:.2f}" if known else f"{right} to {mean['right_high']:.2f}"
+    text = f"{mean['left']:.2f} of {right} bits"
+    tests = rows[(rows["verdict"] != "untestable") & (rows["right"] >= TOO_SMALL)]
+    if len(tests) < len(rows) / 2:
+        return text, 0, rows.drop(tests.index)["reason"].mode()[0]
+    passed = (tests["gap"] <= TOLERANCE * scale).sum()
+    return f"{text} ({passed} of {len(tests)} pass)", passed / len(tests), ""
 
 
 @_claim(
     "C10",
     "Minimising L_int yields sufficiency",
-    "The Hybrid + L_int passes sufficiency for most seeds, and with λ_int = 0 it does not. "
-    "Partly: both pass, so L_int is not the cause",
+    "A Hybrid + L_int with 8 residual units and a hidden layer in f passes sufficiency for most "
+    "seeds. Untestable unless the whole input passes, and noise and that network untrained fail",
+    BENIGN,
     "sufficiency",
-    models=("hybrid_lint", "hybrid_tuned"),
+    models=("narrow_lint", "narrow_untrained"),
+    twin="narrow_control",
 )
-def _c10(table: pd.DataFrame) -> Finding:
-    (text, ours), (other, control) = _passes(table, "hybrid_lint"), _passes(table, "hybrid_tuned")
-    return f"{text}; without L_int {other}", ours > 0.5 and control <= 0.5, ours > 0.5
+def _c10(model: str, table: pd.DataFrame, scale: float) -> Finding:
+    text, passed, untestable = _condition(table, model, scale)
+    untrained = table[table["model"] == "narrow_untrained"]
+    if not untestable and (untrained["verdict"] == "fail").mean() <= 0.5:
+        untestable = "even the untrained network does not fail this test"
+    text += f", and untrained {untrained['left'].mean():.2f}"
+    return Finding(text, passed > 0.5, untestable=untestable)
 
 
 @_claim(
     "C11",
     "A jointly trained Hybrid can keep the information and still ignore interventions",
-    "The plain Hybrid gains under 3 points from a full correction, and passes sufficiency for most "
-    "seeds. Partly: it gains under 3, and its residual holds half of I(Y;X|C)",
-    "sufficiency",
+    "A full correction moves the plain Hybrid by under 3 points, up or down, and it passes "
+    "sufficiency for most seeds. Partly: it moves as little, and holds half of what the best probe "
+    "finds in X. Untestable if it moves as little and sufficiency cannot be tested",
+    BENIGN,
     "keeps_but_ignores",
+    "sufficiency",
     models=("hybrid_plain",),
 )
-def _c11(table: pd.DataFrame, results: pd.DataFrame) -> Finding:
-    (text, passed), gain = _passes(table, "hybrid_plain"), _means(results)["gain"]["hybrid_plain"]
-    left, right = table.groupby("model")[["left", "right"]].mean().loc["hybrid_plain"]
-    deaf = gain < 3
-    return (
-        f"{text}; gains {gain:+.1f} points",
-        deaf and passed > 0.5,
-        deaf and 0 < right <= 2 * left,
-    )
+def _c11(model: str, results: pd.DataFrame, table: pd.DataFrame, scale: float) -> Finding:
+    text, passed, untestable = _condition(table, model, scale)
+    gain = _means(results)["gain"][model]
+    left, right = table.groupby("model")[["left", "right"]].mean().loc[model]
+    text += f"; gains {gain:+.1f} points"
+    if abs(gain) >= 3 * scale:
+        return Finding(text, holds=False)
+    return Finding(text, passed > 0.5, left >= right * scale / 2, untestable=untestable)
 
 
 @_claim(
     "C12",
     "In the author's Hybrid, L_int alone turns intervenability on",
-    "With L_int a full correction helps, and ends higher than without, and the share of errors "
-    "that it fixes grows by 25 points or more. Partly: by 10",
+    "With L_int a full correction ends higher than without, and the share of errors that it fixes "
+    "is 25 points above both zero and that without. Partly: 10 points",
+    MAIN,
     "main_results",
     models=("author_hybrid_lint", "author_hybrid"),
 )
-def _c12(results: pd.DataFrame) -> Finding:
-    mean = _means(results).loc[["author_hybrid_lint", "author_hybrid"]]
-    lead = mean.iloc[0] - mean.iloc[1]
-    helps = mean["gain"].iloc[0] > 0 and lead["full_intervention_accuracy"] > 0
-    text = "gains {:+.1f} against {:+.1f} points; errors fixed {:.0f}% against {:.0f}%"
-    text = text.format(*mean["gain"], *mean["fixed"])
-    return text, helps and lead["fixed"] >= 25, helps and lead["fixed"] >= 10
+def _c12(model: str, results: pd.DataFrame, scale: float) -> Finding:
+    ours, control = (_means(results).loc[name] for name in (model, "author_hybrid"))
+    higher = ours["full_intervention_accuracy"] > control["full_intervention_accuracy"]
+    extra = _extra_fixed(ours, control) if higher else 0
+    return Finding(_response(ours), extra >= 25 * scale, extra >= 10 * scale, _response(control))
 
 
 @_claim(
     "L",
-    "Localization comes about without being optimised (a hypothesis)",
-    "The Hybrid + L_int passes localization for every group and seed. Partly: for half of them",
+    "Localization, as Definition 5.1 states it, comes about without being optimised (a hypothesis)",
+    "The Hybrid + L_int passes for every group and seed. Partly: for half of them. Untestable "
+    "unless the ideal encoder, or else a model with no residual, passes and a full copy fails",
+    BENIGN,
     "localization",
     models=("hybrid_lint",),
+    twin="hybrid_tuned",
 )
-def _localized(table: pd.DataFrame) -> Finding:
-    text, passed = _passes(table, "hybrid_lint")
-    return text, passed == 1, passed >= 0.5
+def _localized(model: str, table: pd.DataFrame, scale: float) -> Finding:
+    text, passed, untestable = _condition(table, model, scale)
+    return Finding(text, passed == 1, passed >= 0.5, untestable=untestable)
+
+
+@_claim(
+    "S",
+    "The same hypothesis by share, a measure of ours: the residual holds no copy of the concepts",
+    "Over all groups, the Hybrid + L_int has a share of 0.8 or more. Partly: 0.5 or more. "
+    "Untestable unless a full copy has 0.2 or less, and the model that must pass 0.8 or more",
+    BENIGN,
+    "share",
+    models=("hybrid_lint", "no_copy", "full_copy"),
+    twin="hybrid_tuned",
+)
+def _no_copy(model: str, table: pd.DataFrame, scale: float) -> Finding:
+    share, lost = table.groupby("model")["share"].mean(), TOLERANCE * scale
+    text = f"share {share[model]:.2f}, between {share['full_copy']:.2f} for a full copy and "
+    text += f"{share['no_copy']:.2f} for none"
+    separate = share["full_copy"] <= lost and share["no_copy"] >= 1 - lost
+    untestable = "" if separate and pd.notna(share[model]) else "the controls do not separate"
+    return Finding(text, share[model] >= 1 - lost, share[model] >= 0.5 * scale, "", untestable)

@@ -11,7 +11,7 @@ from cmlib.fits import Job
 from cmlib.recipes import PRESETS
 
 # For each seed. A test compares these with what the chapters really train.
-FITS = {"04_incomplete_cub": 10, "05_ablations": 39, "06_simplicity_bias": 13}
+FITS = {"04_incomplete_cub": 10, "05_ablations": 39, "06_simplicity_bias": 24}
 MAIN_TABLE = 4  # with `main_only`
 SNAPSHOTS = {"06_simplicity_bias": 18}  # copies of the weights that are kept along the way
 

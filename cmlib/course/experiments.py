@@ -1,5 +1,6 @@
 """Many fits in, tidy tables out."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -8,10 +9,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from cmlib import measures
 from cmlib.data.dataset import Dataset
 from cmlib.evaluation import accuracy_ceiling, concept_auc, encode_all
 from cmlib.fits.cores import share
 from cmlib.interventions import curve_area, intervention_curve
+from cmlib.measures.estimates import TOO_SMALL
 from cmlib.models import ConceptModel
 from cmlib.progress import Progress
 
@@ -52,6 +55,25 @@ def measure(
     tables = [pd.DataFrame([r]) if isinstance(r, dict) else r for r in results]
     table = pd.concat(tables, keys=list(models), names=[*keys, None])
     return table.reset_index(list(keys)).reset_index(drop=True)
+
+
+def holds_and_reads(fits: Fits, data: Dataset) -> pd.DataFrame:
+    """`evaluate`'s results, with what each residual holds and what each predictor reads.
+
+    `share` and `localization` (left / right) are taken over all the groups together.
+    `follows_slots` is empty unless concepts are fixed per class.
+    """
+    table = evaluate(fits, data)[0].set_index(["model", "seed"])
+    groups = measure(measures.localization, fits, data).groupby(["model", "seed"])
+    bits = groups[["left", "right", "alone"]].sum()
+    table["localization"] = bits["left"] / bits["right"].clip(lower=1e-6)
+    table["localization_verdict"] = groups[["verdict"]].apply(measures.overall)
+    table["share"] = bits["left"] / bits["alone"].where(bits["alone"] >= TOO_SMALL)
+    table["follows_slots"] = math.nan
+    if data.concept_table is not None:
+        conflict = measure(measures.conflict, fits, data)
+        table["follows_slots"] = conflict.groupby(["model", "seed"])["follows_slots"].mean()
+    return table.reset_index()
 
 
 def ceiling(data: Dataset) -> float | None:

@@ -30,7 +30,8 @@ MODELS = {
     "author_hybrid": ("Hybrid (author's)", "#44AA99", "X"),
     "author_hybrid_lint": ("Hybrid + L_int (author's)", "#CC3311", "o"),
     "author_dnn_lint": ("No concept loss + L_int (author's)", "#999933", "^"),
-    "hybrid_localized": ("Hybrid + L_int, decorrelated", "#009E73", "D"),
+    "hybrid_decorrelated": ("Narrow + decorrelation", "#009E73", "D"),
+    "hybrid_localized": ("Narrow + strong decorrelation", "#117733", "d"),
     "dnn_lint": ("No concept loss + L_int", "#882255", "o"),
     "dnn_control": ("No concept loss, no L_int", "#DDAA33", "P"),
     "joint_loose": ("Joint CBM, λ_c = 1", "#88CCEE", ">"),
@@ -41,6 +42,12 @@ MODELS = {
     "cem_family": ("CEM", "#44AA99", "^"),
     "dnn_shuffled": ("Labels shuffled", "#44AA99", "v"),
     "dnn_permuted": ("Table permuted", "#332288", "^"),
+    "untrained": ("Hybrid, untrained", "#888888", "x"),
+    "narrow_untrained": ("Narrow Hybrid, untrained", "#888888", "+"),
+    "narrow_control": ("Narrow Hybrid, no L_int", "#DDAA33", "P"),
+    "narrow_lint": ("Narrow Hybrid + L_int", "#882255", "o"),
+    "no_copy": ("Control: no copy", "#009E73", "^"),
+    "full_copy": ("Control: a full copy", "#222222", "v"),
     "blackbox": ("Black box", "#888888", "x"),
     "blackbox_masked": ("Black box, masked", "#222222", "d"),
 }
@@ -256,25 +263,66 @@ def short(name: str) -> str:
 def sides(
     ax: Axes, table: pd.DataFrame, by: str, tolerance: float, xlabel: str, colour: str = ""
 ) -> None:
-    """A condition of Definition 5.1: each row's left side, against a band around its right side.
+    """A condition of Definition 5.1: each row's left side, its right side and its two controls.
 
     Rows that share a value of `by`, such as seeds, are drawn together, with their verdicts.
     """
     groups = table.groupby(by, sort=False)
     for at, (name, rows) in enumerate(groups):
-        right, ink = rows["right"].mean(), colour or style(str(name))["color"]
-        ax.barh(
-            at, 2 * tolerance * right, 0.8, (1 - tolerance) * right, color="#dddddd", linewidth=0
-        )
-        ax.vlines(right, at - 0.4, at + 0.4, color="black", linewidth=1)
+        mean, ink = rows.mean(numeric_only=True), colour or style(str(name))["color"]
+        right, highest = [mean["right"]], (1 + tolerance) * mean["right"]
+        if "right_exact" in mean:  # sufficiency: the right side is known exactly, or as a range
+            known = pd.notna(mean["right_exact"])
+            right = [mean["right_exact"]] if known else [mean["right"], mean["right_high"]]
+            highest = right[-1]
+        least = (1 - tolerance) * right[-1]
+        ax.barh(at, highest - least, 0.8, least, color="#dddddd", linewidth=0, label="Passes")
+        side = "Right side" if len(right) == 1 else "Ends of the right side's range"
+        ax.vlines(right, at - 0.4, at + 0.4, color="black", linewidth=1, label=side)
         places = at + 0.18 * (np.arange(len(rows)) - (len(rows) - 1) / 2)
-        ax.hlines(places, rows["left_low"], rows["left_high"], color=ink)
-        ax.plot(rows["left"], places, "o", color=ink, markersize=3.5)
+        ax.hlines(places, rows["left_low"], rows["left_high"], color=ink, linewidth=1)
+        ax.plot(rows["left"], places, "o", color=ink, markersize=3.5, label="Left side")
+        for control, marker in (("must_pass", "^"), ("must_fail", "v")):
+            if control in mean:
+                what = f"Control that {control.replace('_', ' ')}"
+                ax.plot(mean[control], at + 0.36, marker, mfc="white", mec="black", label=what)
         verdicts = ", ".join(rows["verdict"].unique()).replace("undetermined", "unclear")
         ax.annotate(verdicts, (1, at), (3, 0), ax.get_yaxis_transform(), "offset points",
                     va="center", fontsize=8)  # fmt: skip
     ax.set_yticks(range(len(groups)), map(short, table[by].unique()))
-    ax.set(xlabel=xlabel, ylim=(len(groups) - 0.5, -0.5))
+    ax.set_xlabel(xlabel, parse_math=True)
+    ax.set_ylim(len(groups) - 0.4, -0.5)
     ax.use_sticky_edges = False
     ax.axvline(0, color=GREY, linewidth=0.6)
     ax.grid(False, axis="y")
+
+
+def shared_legend(figure: Figure) -> None:
+    """One legend to the right of all the panels, with each label once."""
+    pairs = (zip(*ax.get_legend_handles_labels(), strict=True) for ax in figure.axes)
+    handles = {text: handle for pair in pairs for handle, text in pair}
+    figure.legend(handles.values(), handles, loc="outside right center")
+
+
+def grid(
+    table: pd.DataFrame, x: str, xlabel: str, rows: Mapping[str, str], columns: str, title: str
+) -> Figure:
+    """Percentages against a size `x`. Each of `rows` gets a row of panels, one for each `columns`."""
+    groups, sizes = table.groupby(columns, sort=False), sorted(table[x].unique())
+    size = 2.2 + 2.7 * len(groups), 0.9 + 2 * len(rows)
+    figure, axes = plt.subplots(len(rows), len(groups), sharex=True, figsize=size, squeeze=False)
+    for panels_down, (heading, own) in zip(axes.T, groups, strict=True):
+        for ax, (column, ylabel) in zip(panels_down, rows.items(), strict=True):
+            lines(ax, own, x, column)
+            if own[column].isna().all():
+                ax.text(0.5, 0.5, "Cannot be measured here", ha="center", transform=ax.transAxes)
+            ax.set(xscale="log", xlabel=xlabel, ylim=(-3, max(105, 105 * own[column].max())))
+            ax.set_ylabel(ylabel if ax in axes[:, 0] else "")
+            ax.set_xticks(sizes, map(str, sizes))
+            ax.minorticks_off()
+        panels_down[0].set_title(str(heading))
+    for ax in axes[:-1].flat:
+        ax.set_xlabel("")
+    shared_legend(figure)
+    figure.suptitle(title)
+    return figure

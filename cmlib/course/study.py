@@ -28,6 +28,7 @@ from cmlib.errors import InputError
 from cmlib.fits import Job, cluster, train_all
 from cmlib.fits.encodings import remembering
 from cmlib.fits.sweeps import hashed_once
+from cmlib.measures.evidence import held_out
 from cmlib.models import ConceptModel
 from cmlib.recipes import PRESETS, Recipe
 
@@ -157,6 +158,15 @@ class Study:
             if changed := {key: ours[key] for key in DEFINING if ours[key] != preset[key]}:
                 self._changed[name] = changed
 
+    def can_measure(self) -> bool:
+        """Whether the data has enough samples to estimate information. If not, it says why."""
+        try:
+            held_out(self.data)
+        except InputError as error:
+            say(f"**This section cannot be measured.** {literal(str(error))}")
+            return False
+        return True
+
     def show(self, name: str, figure: Figure, table: pd.DataFrame, source: str = "") -> None:
         """Display a figure, captioned with its source, and save it with the table behind it."""
         caption = f"Data: {source or self.source}."
@@ -178,8 +188,14 @@ class Study:
             settings = ", ".join(f"`{field} = {value}`" for field, value in changed.items())
             say(f"No claim is judged on the {plots.label(name)}, since here it has {settings}.")
         for row in ledger(tables).itertuples():
-            paper, ours, rule = map(literal, (row.paper, row.ours, row.rule))
-            say(f"**{row.claim}: {row.verdict}.** *{paper}.*  \nOurs: {ours}.  \nRule: {rule}.")
+            notes = {"Ours": row.ours, "Without L_int": row.control, "Rule": row.rule}
+            notes["Fragile"] = row.fragile
+            lines = [f"{heading}: {literal(str(text))}." for heading, text in notes.items() if text]
+            say(
+                "  \n".join(
+                    [f"**{row.claim}: {row.verdict}.** *{literal(str(row.paper))}.*", *lines]
+                )
+            )
 
     def _provenance(self) -> Record:
         packages = {name: version(name) for name in ("torch", "numpy", "scikit-learn")}

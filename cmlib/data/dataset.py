@@ -121,11 +121,15 @@ class Dataset:
         """Each class's 0/1 concepts (classes, k), or None unless they are fixed per class."""
         c = torch.cat([self.train.c, self.val.c, self.test.c])
         y = torch.cat([self.train.y, self.val.y, self.test.y])
-        table = torch.zeros(len(self.class_names), c.shape[1])
-        table[y] = c
-        if self.world is not None and len(y.unique()) < len(table):
+        if self.world is not None and (c.isnan().any() or len(y.unique()) < len(self.class_names)):
             return self.world.concepts
-        return table if torch.equal(table[y], c) and ((c == 0) | (c == 1)).all() else None
+        blank = torch.zeros(len(self.class_names), c.shape[1])
+        present, absent = (blank.index_add(0, y, (c == value).float()) > 0 for value in (1, 0))
+        soft = (c > 0) & (c < 1)
+        # A missing label is no obstacle, as long as another sample of the class has it.
+        if soft.any() or (present == absent)[y.unique()].any():
+            return None
+        return present.float()
 
     def split(self, name: str) -> Split:
         if name not in SPLITS:

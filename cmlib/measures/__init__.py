@@ -1,7 +1,8 @@
 """Leakage and benignity in bits. docs/measures.md says how far each number can be trusted."""
 
 from cmlib.measures import exact
-from cmlib.measures.benignity import conflict, localization, overall, sufficiency
+from cmlib.measures.benignity import localization, overall, sufficiency
+from cmlib.measures.following import conflict
 from cmlib.measures.leakage import concept_leakage, leakage_scores, task_leakage
 
 __all__ = [

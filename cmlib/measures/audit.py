@@ -156,6 +156,10 @@ def _condition(table: pd.DataFrame | None, exposed: bool) -> Finding:
     rows = table[table["verdict"] == result]
     where = f" in {len(rows)} of {len(table)} groups" if len(table) > 1 else ""
     sides = f"{rows['left'].mean():.2f} against {rows['right'].mean():.2f} bits{where}"
+    if result == "untestable":
+        return Finding(
+            "undetermined", f"It is untestable on this data, as {rows['reason'].mode()[0]}."
+        )
     return Finding(result, f"{sides}: {rows['reason'].mode()[0]}.")
 
 

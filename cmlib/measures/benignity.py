@@ -1,8 +1,12 @@
-"""The two conditions of Definition 5.1, and a behavioural check beside them.
+"""The two conditions of Definition 5.1, each with a control that must pass and one that must fail.
 
 C̄_i is a concept's value: the part that an intervention changes. R is everything else that g hands
 to f: a Hybrid's shared residual, or every concept's own embeddings in a CEM. A CBM has none.
 """
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
 
 import pandas as pd
 import torch
@@ -11,16 +15,17 @@ from torch import Tensor
 from cmlib.data.dataset import Dataset
 from cmlib.data.photos.features import frozen
 from cmlib.devices import CPU, seeded
-from cmlib.errors import InputError
-from cmlib.evaluation import encode_all, evaluating
 from cmlib.measures import probes
 from cmlib.measures.caching import cached_table, cached_tensor
-from cmlib.measures.estimates import Estimate, compare
-from cmlib.measures.evidence import Evidence, held_out
+from cmlib.measures.estimates import TOO_SMALL, Control, Estimate, judge
+from cmlib.measures.evidence import Evidence, as_features
+from cmlib.measures.handbuilt import ideal_encoder
 from cmlib.models import ConceptModel
 from cmlib.progress import Progress
 from cmlib.recipes import Recipe, build_model
 from cmlib.training import fit
+
+Parts = Mapping[str, list[int]]  # the concepts of each group
 
 # A network that is trained to predict Y from X and C together: the strongest probe on X we have.
 WITNESS = Recipe(model="hybrid", lambda_int=5, predictor_hidden=256, predictor_lr=1e-2, epochs=40)
@@ -29,99 +34,172 @@ WITNESS = Recipe(model="hybrid", lambda_int=5, predictor_hidden=256, predictor_l
 def sufficiency(model: ConceptModel, data: Dataset, *, probes_only: bool = False) -> pd.DataFrame:
     """One row: `left` I(Y;R|C), `right` I(Y;X|C), and the `verdict` on left ≈ right.
 
-    Both are lower bounds. A weak probe on X would make any R look sufficient, so X gets every probe
-    that R has and more. `probes_only` does without the model's own f and the witness network.
-    `certified` is H(Y|C) - L_int, the bound on `left` that needs no probe.
+    `right` belongs to the data, and is the same for every model. Its interval runs from what the
+    best probe finds up to H(Y|C). In a generated world, the verdict uses `right_exact` instead.
+    `certified` is H(Y|C) - L_int, the bound on `left` that needs no probe. `probes_only` does
+    without the model's own f and the witness network.
     """
     seen, features = Evidence(model, data), frozen(data)  # pictures are probed through a backbone
-    inputs = features.fingerprint
-
-    def probes_and_witness() -> Tensor:
-        return torch.stack([*_probes_on_x(seen, features), _witness_on_x(seen, features)])
+    of_the_data = features.fingerprint, probes_only
 
     def build() -> pd.DataFrame:
         prior = seen.given_concepts(range(len(data.concept_names)))
-        on_r = seen.scores(residual := seen.residual())
-        if probes_only:
-            on_x = _probes_on_x(seen, features)
-        else:
-            on_r += [seen.corrected] if residual.shape[1] else []
-            on_x = list(cached_tensor("on-x", inputs, probes_and_witness))  # alike for all models
         blind = seen.bits(prior)
-        left, right = (seen.bits(seen.blend(prior, s)) - blind for s in (on_r, on_r + on_x))
-        right = max(left, right, key=torch.Tensor.mean)  # R is made from X, so it cannot know more
+
+        def found(scores: list[Tensor]) -> Tensor:
+            return seen.bits(seen.blend(prior, scores)) - blind
+
+        def estimate(bits: Tensor) -> Estimate:
+            return seen.bias.found(bits, unexplained=-(blind + bits).mean().item())
+
+        def in_the_input_and_in_noise() -> Tensor:
+            noise = torch.randn(len(blind), 16, generator=torch.Generator().manual_seed(0))
+            on_x = _probes_on_x(seen, features, probes_only)
+            return torch.stack([found(on_x), found(seen.scores(noise))])
+
+        in_x, in_noise = cached_tensor("on-x", of_the_data, in_the_input_and_in_noise)
+        left = estimate(found(_probes_on_r(seen, probes_only)))
+        whole_input = estimate(in_x)
+        right = replace(whole_input, above=0)
+        right = replace(right, above=max(Estimate.of(-blind).high - right.high, 0))
+        exact = None
+        if data.world is not None and not data.has_images:  # Bayes' rule is a perfect probe
+            likelihood = data.world.log_posterior(_held_inputs(seen, data)) - data.world.prior.log()
+            exact = Estimate.of(seen.bits((prior + likelihood).log_softmax(1)) - blind)
+
+        must_pass = Control("the whole input", whole_input)
+        must_fail = Control("a residual of noise", estimate(in_noise))
         certified = Estimate.of(seen.bits(seen.corrected.log_softmax(1)) - blind)
-        return pd.DataFrame([compare(left, right) | certified.columns("certified")])
+        row = {
+            **left.columns("left"),
+            **right.columns("right"),
+            **dict.fromkeys(["verdict", "reason"]),  # this keeps their place among the columns
+            **certified.columns("certified"),
+            **judge(left, exact or right, must_pass, must_fail, can_exceed=False),
+            "right_exact": exact.value if exact else math.nan,
+            "n": len(blind),
+        }
+        return pd.DataFrame([row])
 
-    return cached_table("sufficiency", (seen.key, inputs, probes_only), build)
+    return cached_table("sufficiency", (seen.key, of_the_data, data.world is None), build)
 
 
-def _probes_on_x(seen: Evidence, data: Dataset) -> list[Tensor]:
+def _held_inputs(seen: Evidence, data: Dataset) -> Tensor:
+    return torch.cat([data.val.x, data.test.x])[seen.rows]
+
+
+def _probes_on_r(seen: Evidence, probes_only: bool) -> list[Tensor]:
+    """Where a label is missing, an intervention leaves that slot alone too, so it counts as R."""
+    residual, gaps = seen.residual(), seen.c.isnan()
+    uncorrected = (gaps * seen.b.probs.logit(1e-4))[:, gaps.any(0)]
+    if not residual.shape[1] and not gaps.any():
+        return []
+    scores = seen.scores(residual) + seen.scores(uncorrected)
+    if seen.data.concept_table is None:  # then R may mean something only together with C
+        together = torch.cat([as_features(seen.c), uncorrected, residual], 1)
+        scores.append(probes.network_scores(together, seen.y, seen.folds, seen.n_classes))
+    return scores if probes_only else [*scores, seen.corrected]
+
+
+def _probes_on_x(seen: Evidence, data: Dataset, probes_only: bool) -> list[Tensor]:
     """X cannot have been memorised, so the training samples help to fit these probes."""
-    held = torch.cat([data.val.x, data.test.x])[seen.rows]
-    x, y = probes.narrowed(torch.cat([held, data.train.x])), torch.cat([seen.y, data.train.y])
+    x = probes.narrowed(torch.cat([_held_inputs(seen, data), data.train.x]))
     folds = torch.cat([seen.folds, torch.full_like(data.train.y, -1)])
-    return probes.class_scores(x, y, folds, seen.n_classes)
-
-
-def _witness_on_x(seen: Evidence, data: Dataset) -> Tensor:
+    scores = probes.class_scores(x, torch.cat([seen.y, data.train.y]), folds, seen.n_classes)
+    if probes_only:
+        return scores
     with seeded(WITNESS.seed, CPU):
         witness = build_model(data, WITNESS)
-    return seen.run(fit(witness, data, WITNESS, device="cpu"), data)[1]
+    return [*scores, seen.run(fit(witness, data, WITNESS, device="cpu"), data)[1]]
 
 
 def localization(model: ConceptModel, data: Dataset, by: str = "group") -> pd.DataFrame:
     """For each group or concept i: `left` I(Y;C̄_i|R,Ĉ_-i), `right` I(Y;C_i|C_-i), and `verdict`.
 
-    `left` is a difference of two probes' losses: an estimate, and a bound in neither direction.
+    `left` falls short if R holds a copy of the slot, and also if the slot is merely noisy. Two
+    measures of our own tell these apart. `alone` is I(Y;C̄_i|C̄_-i), what the slot adds with no R
+    beside it, and `share` is left / alone: 1 if R holds no copy, and 0 if it holds a full one.
     """
     seen, parts = Evidence(model, data), data.parts(by)
-    every = range(len(data.concept_names))
+    every, ideal = range(len(data.concept_names)), ideal_encoder(data)
 
     def build() -> pd.DataFrame:
-        residual = seen.residual()
+        residual, nothing = seen.residual(), seen.c[:, :0]
+        left, alone = (_added_by_slots(seen, r, parts) for r in (residual, nothing))
+        copied = _added_by_slots(seen, _scrambled(seen.slots(every)), parts)
+        best_name, best = "a model with no residual", alone
+        if ideal is not None:
+            known = Evidence(ideal, data)
+            best_name, best = "the ideal encoder", _added_by_slots(known, known.residual(), parts)
 
-        def bits(concepts: list[int]) -> tuple[Tensor, Tensor]:
-            learnt = seen.bits_given(torch.cat([residual, seen.slots(concepts)], 1))
-            return learnt, seen.bits(seen.given_concepts(concepts))
-
-        (learnt, true), rows = bits(list(every)), []
-        for name, part in Progress(f"Localization: {by}", parts.items()):
-            learnt_without, true_without = bits([i for i in every if i not in part])
-            rows.append({by: name, **compare(learnt - learnt_without, true - true_without)})
+        rows = []
+        for name, part in parts.items():
+            right = seen.bias.counted(seen.added_by(part, [i for i in every if i not in part]))
+            must_pass, must_fail = (
+                Control(best_name, best[name]),
+                Control("a full copy", copied[name]),
+            )
+            rows.append(
+                {
+                    by: name,
+                    **left[name].columns("left"),
+                    **right.columns("right"),
+                    **judge(left[name], right, must_pass, must_fail),
+                    **alone[name].columns("alone"),
+                    **_share(left[name], alone[name], has_residual=residual.shape[1] > 0),
+                    "n": len(seen.y),
+                }
+            )
         return pd.DataFrame(rows)
 
-    return cached_table("localization", (seen.key, by), build)
+    return cached_table("localization", (seen.key, by, ideal is None), build)
+
+
+def _added_by_slots(seen: Evidence, residual: Tensor, parts: Parts) -> dict[str, Estimate]:
+    """The bits that each part's slots add to this residual and all the other slots."""
+    whole, *without = _leaving_out(seen, residual, parts)
+    bare, *bare_without = _leaving_out(seen, residual[:, :0], parts)
+    unexplained, width = -whole.mean().item(), residual.shape[1]
+    return {
+        name: seen.bias.difference(
+            whole - rest, (bare - bare_rest).mean().item(), unexplained, width
+        )
+        for name, rest, bare_rest in zip(parts, without, bare_without, strict=True)
+    }
+
+
+def _leaving_out(seen: Evidence, residual: Tensor, parts: Parts) -> Tensor:
+    """(1 + parts, n): a probe's bits from the residual and every slot, and then without each part."""
+
+    def bits(left_out: list[int]) -> Tensor:
+        kept = [i for i in range(seen.c.shape[1]) if i not in left_out]
+        return seen.bits_given(torch.cat([residual, seen.slots(kept)], 1))
+
+    def build() -> Tensor:
+        return torch.stack([bits(part) for part in Progress("Localization", [[], *parts.values()])])
+
+    return cached_tensor("slots", (seen.key, residual, list(parts.values())), build)
+
+
+def _scrambled(slots: Tensor) -> Tensor:
+    """A residual that holds all that the slots do, though none of its units is any one slot."""
+    width = slots.shape[1]
+    mixing = torch.randn(width, width, generator=torch.Generator().manual_seed(0))
+    return slots @ torch.linalg.qr(mixing).Q
+
+
+def _share(left: Estimate, alone: Estimate, has_residual: bool) -> dict[str, float]:
+    columns = left.columns("share")
+    if not has_residual:
+        return dict.fromkeys(columns, 1.0)
+    if alone.value < TOO_SMALL / 2:  # a slot that adds nothing has nothing to lose
+        return dict.fromkeys(columns, math.nan)
+    return {name: bits / alone.value for name, bits in columns.items()}
 
 
 def overall(table: pd.DataFrame) -> str:
     """One verdict for a table of them: any failure fails, and only all passes pass."""
     verdicts = set(table["verdict"])
-    return "fail" if "fail" in verdicts else "pass" if verdicts == {"pass"} else "undetermined"
-
-
-def conflict(model: ConceptModel, data: Dataset, by: str = "group") -> pd.DataFrame:
-    """When the slots and the residual disagree, which does f follow?
-
-    Each sample keeps its own residual, and gets the true concepts of another. On the concepts where
-    the two differ, `follows_slots` is how often the predicted class has the other's value.
-    """
-    table, (held, c, _) = data.concept_table, held_out(data)
-    if table is None:
-        raise InputError(
-            f"This check needs concepts that are fixed per class, unlike {data.name}'s."
-        )
-    donor = c[torch.randperm(len(c), generator=torch.Generator().manual_seed(0))]
-    with evaluating(model):
-        b = encode_all(model, data.val.x, data.test.x)[held]
-        logits = model.predict(model.intervene(b, donor.to(b.probs.device), None)).cpu()
-    if logits.isnan().any():
-        raise InputError("Cannot measure this model: NaN in its prediction.")
-    differ = donor != c
-    followed, rows = differ & (table[logits.argmax(1)] == donor), []
-    for name, part in data.parts(by).items():
-        shares = followed[:, part].sum(1) / differ[:, part].sum(1)
-        shares = shares[~shares.isnan()]
-        estimate = Estimate.of(shares) if len(shares) >= 10 else Estimate(torch.nan, torch.nan)
-        rows.append({by: name, **estimate.columns("follows_slots"), "n": len(shares)})
-    return pd.DataFrame(rows)
+    if verdicts == {"pass"}:
+        return "pass"
+    return next((v for v in ("fail", "untestable") if v in verdicts), "undetermined")

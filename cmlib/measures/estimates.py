@@ -5,45 +5,86 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-TOLERANCE = 0.2  # Definition 5.1's ≈, as a share of the right side: each side is good to about 10%
+TOLERANCE = 0.2  # Definition 5.1's ≈, as a share of the right side
 TOO_SMALL = 0.1  # bits: twice what the estimators resolve
+NOTHING_TO_COMPARE = "the right side is too near zero to compare with"
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean over samples. `low` to `high` is its 95% interval, for sampling noise alone."""
+    """A mean over samples. `low` to `high` is its 95% interval.
+
+    Besides sampling noise, the interval allows for a bias: the truth may lie further `below` the
+    value, or further `above` it.
+    """
 
     value: float
     standard_error: float
+    below: float = 0.0
+    above: float = 0.0
 
     @classmethod
-    def of(cls, per_sample: Tensor) -> "Estimate":
+    def of(cls, per_sample: Tensor, below: float = 0.0, above: float = 0.0) -> "Estimate":
         values = per_sample.cpu().double()  # Apple's GPUs have no float64
-        return cls(values.mean().item(), values.std().item() / math.sqrt(len(values)))
+        return cls(values.mean().item(), values.std().item() / math.sqrt(len(values)), below, above)
 
     @property
     def low(self) -> float:
-        return self.value - 1.96 * self.standard_error
+        return self.value - 1.96 * self.standard_error - self.below
 
     @property
     def high(self) -> float:
-        return self.value + 1.96 * self.standard_error
+        return self.value + 1.96 * self.standard_error + self.above
 
     def columns(self, name: str) -> dict[str, float]:
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
 
 
-def compare(left: Tensor, right: Tensor) -> dict[str, object]:
-    """Both sides of a condition, from their values on the same samples, and whether it holds."""
-    gap, needed = Estimate.of(left - right), Estimate.of(right)
-    allowed = TOLERANCE * needed.value
-    if not needed.value >= TOO_SMALL or needed.low <= 0:
-        verdict, reason = "undetermined", "the right side is too near zero to compare with"
-    elif -allowed <= gap.low and gap.high <= allowed:
-        verdict, reason = "pass", f"the sides agree to within {TOLERANCE:.0%}"
-    elif gap.high < -allowed or gap.low > allowed:
-        verdict, reason = "fail", f"the left side is too {'small' if gap.value < 0 else 'large'}"
-    else:
-        verdict, reason = "undetermined", "the interval is too wide to tell"
-    sides = Estimate.of(left).columns("left") | needed.columns("right")
-    return {**sides, "verdict": verdict, "reason": reason}
+def widest_gap(left: Estimate, right: Estimate, can_exceed: bool = True) -> float:
+    """The most that the intervals let the two sides differ by, as a share of the right one."""
+    if right.low <= 0:
+        return math.nan
+    return max(1 - left.low / right.high, left.high / right.low - 1 if can_exceed else 0)
+
+
+def compare(left: Estimate, right: Estimate, can_exceed: bool = True) -> tuple[str, str]:
+    """Whether left ≈ right, wherever in their intervals the two lie. Also the reason.
+
+    Without `can_exceed`, the left side is known to be the smaller, and only a shortfall counts.
+    """
+    if not right.value >= TOO_SMALL or right.low <= 0:
+        return "undetermined", NOTHING_TO_COMPARE
+    least, most = 1 - TOLERANCE, 1 + TOLERANCE if can_exceed else math.inf
+    if widest_gap(left, right, can_exceed) <= TOLERANCE:
+        return "pass", f"the sides agree to within {TOLERANCE:.0%}"
+    if left.high < least * right.low:
+        return "fail", "the left side is too small"
+    if left.low > most * right.high:
+        return "fail", "the left side is too large"
+    return "undetermined", "the intervals are too wide to tell"
+
+
+@dataclass(frozen=True)
+class Control:
+    """A representation whose verdict is known beforehand, and the left side that we find for it."""
+
+    name: str
+    left: Estimate
+
+
+def judge(
+    left: Estimate, right: Estimate, must_pass: Control, must_fail: Control, can_exceed: bool = True
+) -> dict[str, object]:
+    """`compare`, except that a test which gets a control wrong says nothing about any model."""
+    verdict, reason = compare(left, right, can_exceed)
+    if reason != NOTHING_TO_COMPARE:
+        for control, expected in ((must_fail, "fail"), (must_pass, "pass")):
+            if compare(control.left, right, can_exceed)[0] != expected:
+                verdict, reason = "untestable", f"even {control.name} does not {expected} this test"
+    return {
+        "verdict": verdict,
+        "reason": reason,
+        "gap": widest_gap(left, right, can_exceed),
+        "must_pass": must_pass.left.value,
+        "must_fail": must_fail.left.value,
+    }

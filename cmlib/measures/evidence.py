@@ -5,19 +5,22 @@ import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
 
 from cmlib.data.dataset import Dataset
 from cmlib.devices import one_core
-from cmlib.errors import InputError
+from cmlib.errors import InputError, listed
 from cmlib.evaluation import encode_all, evaluating
 from cmlib.measures import probes
+from cmlib.measures.bias import Bias
 from cmlib.models import Bottleneck, ConceptModel
 from cmlib.storage import digest
 
 MIN_SAMPLES, MIN_PER_CLASS = 100, 4  # the second is an average
+_warned_of: WeakSet[Dataset] = WeakSet()
 
 
 def held_out(data: Dataset) -> tuple[Tensor, Tensor, Tensor]:
@@ -26,29 +29,28 @@ def held_out(data: Dataset) -> tuple[Tensor, Tensor, Tensor]:
     On training samples a model's representation has memorised the labels, so they would mislead.
     """
     c, y = torch.cat([data.val.c, data.test.c]), torch.cat([data.val.y, data.test.y])
-    rows = torch.arange(len(y))
-    if (unlabelled := c.isnan().any(1)).any():
-        warnings.warn(
-            f"Leaving out {int(unlabelled.sum())} of {len(y)} held-out samples that have a "
-            "missing concept label (NaN).",
-            stacklevel=2,
-        )
-        rows = rows[~unlabelled]
-    counts = y[rows].bincount()
-    needed = max(MIN_SAMPLES, MIN_PER_CLASS * int((counts > 0).sum()))
-    if len(rows) < needed:
+    needed = max(MIN_SAMPLES, MIN_PER_CLASS * len(y.unique()))
+    if len(y) < needed:
         raise InputError(
-            f"Too few samples to estimate information: {data.name} has {len(rows)} fully "
-            f"labelled validation and test samples, and needs at least {needed}."
+            f"Too few samples to estimate information: {data.name} has {len(y)} validation and "
+            f"test samples, and needs at least {needed}."
         )
-    if (alone := counts[y[rows]] == 1).any():
-        names = ", ".join(repr(data.class_names[label]) for label in y[rows[alone]].tolist())
-        problem = f"A class with one held-out sample is missing from its own probe's folds: {names}"
-        if alone.float().mean() > 0.02:
+    rows = (y.bincount()[y] > 1).nonzero()[:, 0]
+    if problem := lone_classes(data):
+        if len(rows) < 0.98 * len(y):
             raise InputError(f"{problem}. Give these classes more samples, or remove them.")
-        warnings.warn(f"{problem}. The estimates leave these classes out.", stacklevel=2)
-        rows = rows[~alone]
+        if data not in _warned_of:
+            warnings.warn(f"{problem}. The estimates leave these classes out.", stacklevel=2)
+            _warned_of.add(data)
     return rows, c[rows], y[rows]
+
+
+def lone_classes(data: Dataset) -> str:
+    """A sentence that names the classes with a single held-out sample, or "" if there are none."""
+    counts = torch.cat([data.val.y, data.test.y]).bincount().tolist()
+    names = [name for name, count in zip(data.class_names, counts, strict=False) if count == 1]
+    problem = "A class with one held-out sample is missing from its own probe's folds"
+    return f"{problem}: {listed(names)}" if names else ""
 
 
 class Evidence:
@@ -108,19 +110,52 @@ class Evidence:
     def bits_given(self, z: Tensor) -> Tensor:
         return self.bits(self.blend(self.prior, self.scores(z)))
 
-    def given_concepts(self, concepts: Sequence[int]) -> Tensor:
-        """log p(y | these true concepts), (n, classes). Exact if they are fixed per class."""
-        columns, table = list(concepts), self.data.concept_table
-        if not columns:
+    @property
+    def bias(self) -> Bias:
+        return Bias(len(self.y), len(self.y.unique()), self.data.concept_table is not None)
+
+    def added_by(self, part: Sequence[int], others: Sequence[int] = ()) -> Tensor:
+        """I(Y; C_part | C_others) for each sample, with whichever of `others` it has labels for.
+
+        Only a sample with a label in `part` can say what that adds. The values are spread over all
+        the samples so that their mean and its standard error are those of the labelled ones.
+        """
+        both = sorted([*part, *others])
+        bits = self.bits(self.given_concepts(both)) - self.bits(self.given_concepts(both, part))
+        labelled = ~self.c[:, list(part)].isnan().all(1)
+        if labelled.all() or not labelled.any():
+            return bits
+        mean = bits[labelled].mean()
+        return mean + labelled * (bits - mean) / labelled.float().mean()
+
+    def given_concepts(self, concepts: Sequence[int], blanked: Sequence[int] = ()) -> Tensor:
+        """log p(y | the labels that exist for these concepts), (n, classes).
+
+        Of the `blanked` ones, it is told only whether there is a label.
+        """
+        if self.data.concept_table is None:
+            return self._learnt(concepts, blanked)
+        return self._ruled_out(concepts, blanked)
+
+    def _ruled_out(self, concepts: Sequence[int], blanked: Sequence[int]) -> Tensor:
+        """Where concepts are fixed per class, a label rules out the classes that contradict it."""
+        assert self.data.concept_table is not None
+        columns = [i for i in concepts if i not in blanked]
+        c, table = self.c[:, columns], self.data.concept_table[:, columns]
+        contradictions = (c == 1).float() @ (1 - table).T + (c == 0).float() @ table.T
+        return self.prior.masked_fill(contradictions > 0, probes.RULED_OUT).log_softmax(1)
+
+    def _learnt(self, concepts: Sequence[int], blanked: Sequence[int]) -> Tensor:
+        """Otherwise count the labels seen with each concept vector, and let probes fill the gaps.
+
+        True concepts cannot have been memorised, so the training samples may help.
+        """
+        train = self.data.train
+        c, y = torch.cat([self.c, train.c]), torch.cat([self.y, train.y])
+        c[:, list(blanked)] *= 0  # a NaN stays one
+        c = as_features(c[:, list(concepts)])
+        if not c.shape[1] or (c == c[0]).all():
             return self.prior
-        if table is not None:
-            row = table[:, columns].unique(dim=0, return_inverse=True)[1]
-            return self.prior.masked_fill(row[self.y, None] != row, probes.RULED_OUT).log_softmax(1)
-        # Otherwise count the labels seen with each concept vector, and let probes fill the gaps.
-        # True concepts cannot have been memorised, so the training samples may help.
-        train = replace(self.data.train, x=self.data.train.c)  # x is not needed, and may be large
-        train = train[~train.c.isnan().any(1)]
-        c, y = torch.cat([self.c, train.c])[:, columns], torch.cat([self.y, train.y])
         folds = torch.cat([self.folds, torch.full_like(train.y, -1)])
         row, counted = c.unique(dim=0, return_inverse=True)[1], torch.zeros_like(self.prior)
         for fold in range(probes.FOLDS):
@@ -130,3 +165,9 @@ class Evidence:
             counted[held] = (counts[row[folds == fold]] + self.prior[held].exp()).log()
         counted = (counted - self.prior).nan_to_num(neginf=0) * (self.prior > probes.RULED_OUT)
         return self.blend(self.prior, [counted, *probes.class_scores(c, y, folds, self.n_classes)])
+
+
+def as_features(c: Tensor) -> Tensor:
+    """Concept labels as a probe reads them: 0.5 for a missing one, and a column that marks it."""
+    gaps = c.isnan()
+    return torch.cat([c.nan_to_num(0.5), gaps[:, gaps.any(0)].float()], 1)

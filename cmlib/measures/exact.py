@@ -74,24 +74,27 @@ def view_information(
     given_view: Tensor | None = None,
     given_concepts: bool = False,
     draws: int = 40_000,
+    labels: Tensor | None = None,
 ) -> Estimate:
     """I(Y; view | given_view, C), by Monte Carlo on the closed-form posterior.
 
     A view is a matrix (m, t) that mixes the t noisy traits into m numbers. The identity is all of
     X. The only error is that of averaging over `draws` samples, and it is in the result.
+    `labels` gives Y for each of the world's classes, if several of them are to share one.
     """
     given = view[:0] if given_view is None else given_view
-    key = digest(*(getattr(world, f.name) for f in fields(world)), view, given)
+    labels = torch.arange(len(world.prior)) if labels is None else labels
+    key = digest(*(getattr(world, f.name) for f in fields(world)), view, given, labels)
 
     def build() -> Tensor:
-        found = _monte_carlo(world, view, given, given_concepts, draws)
+        found = _monte_carlo(world, view, given, given_concepts, draws, labels)
         return torch.tensor([found.value, found.standard_error], dtype=torch.float64)
 
     return Estimate(*cached_tensor("exact", (key, given_concepts, draws), build).tolist())
 
 
 def _monte_carlo(
-    world: World, view: Tensor, given: Tensor, given_concepts: bool, draws: int
+    world: World, view: Tensor, given: Tensor, given_concepts: bool, draws: int, labels: Tensor
 ) -> Estimate:
     samples = world.sample(draws, torch.Generator().manual_seed(12345))
     z, prior = world.noisy_traits(samples.x), world.prior.log().expand(draws, -1)
@@ -103,7 +106,8 @@ def _monte_carlo(
         # The noise is round, so a view tells as much as the projection onto the span of its rows.
         centres = world.traits @ torch.linalg.pinv(seen, rtol=1e-5) @ seen
         fit = (z @ centres.T - centres.square().sum(1) / 2) / world.noise**2
-        return (prior + fit).log_softmax(1).gather(1, samples.y[:, None])[:, 0]
+        other_label = labels[samples.y, None] != labels
+        return (prior + fit).log_softmax(1).masked_fill(other_label, -math.inf).logsumexp(1)
 
     nats = log_posterior(torch.cat([given, view])) - log_posterior(given)
     return Estimate.of(nats / math.log(2))

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from cmlib.data.dataset import Dataset
 from cmlib.data.world import World
 from cmlib.measures.exact import view_information
 from cmlib.models import Bottleneck, ConceptModel
@@ -60,3 +61,10 @@ def four_cases(world: World) -> dict[str, HandBuilt]:
         "only noise": HandBuilt(world, []),
         "annotated traits": HandBuilt(world, world.annotated),
     }
+
+
+def ideal_encoder(data: Dataset) -> HandBuilt | None:
+    """Slots that read their traits, and the hidden ones in R. Only a generated world has one."""
+    if data.world is None or data.has_images:
+        return None
+    return four_cases(data.world)["hidden traits"]

@@ -3,6 +3,8 @@
 A shared residual belongs to no concept, so nothing here can see it.
 """
 
+from itertools import combinations
+
 import numpy as np
 import pandas as pd
 import torch
@@ -10,14 +12,19 @@ from torch import Tensor
 
 from cmlib.data.dataset import Dataset
 from cmlib.evaluation import column_auc
-from cmlib.measures.caching import cached_table
+from cmlib.measures.caching import cached_table, cached_tensor
 from cmlib.measures.estimates import Estimate
 from cmlib.measures.evidence import Evidence
 from cmlib.measures.probes import FOLDS, concept_probabilities
 from cmlib.models import ConceptModel
 from cmlib.progress import Progress
 
+PAIR_COLUMNS = "learnt true leakage leakage_low leakage_high learnt_auc true_auc".split()  # noqa: SIM905
 CONSTANT = "the concept is constant, or nearly so, in the held-out samples"
+
+
+def _yes_or_no(c: Tensor) -> Tensor:
+    return torch.where(c.isnan(), c, (c >= 0.5).float())
 
 
 def _varies(c: Tensor) -> Tensor:
@@ -36,11 +43,12 @@ def task_leakage(model: ConceptModel, data: Dataset) -> pd.DataFrame:
     def measure(i: int) -> dict[str, object]:
         blind = seen.bits(seen.prior)
         learnt = seen.bits_given(torch.cat([seen.slots([i]), seen.embedding(i)], 1)) - blind
-        true = seen.bits(seen.given_concepts([i])) - blind
+        true = seen.added_by([i])
+        found = seen.bias.found(learnt, unexplained=-(blind + learnt).mean().item())
         return {
-            **Estimate.of(learnt).columns("learnt"),
-            **Estimate.of(true).columns("true"),
-            **Estimate.of(learnt - true).columns("leakage"),
+            **found.columns("learnt"),
+            **seen.bias.counted(true).columns("true"),
+            **Estimate.of(learnt - true, found.below, found.above).columns("leakage"),
         }
 
     def build() -> pd.DataFrame:
@@ -57,35 +65,35 @@ def concept_leakage(model: ConceptModel, data: Dataset) -> pd.DataFrame:
     `concept` is i and `about` is j. The same probes give `learnt_auc` and `true_auc`.
     """
     seen = Evidence(model, data)
-    c, names = (seen.c >= 0.5).float(), data.concept_names
+    c, names = _yes_or_no(seen.c), data.concept_names
 
-    def probe(z: Tensor) -> tuple[Tensor, np.ndarray]:
-        """The bits that z gives about each concept of each sample, and the AUC for each concept."""
-        p, base = concept_probabilities(z, c, seen.folds), c.mean(0)
+    def probe(z: Tensor, rows: Tensor) -> tuple[Tensor, np.ndarray]:
+        """The bits that z gives about each concept of these samples, and each concept's AUC."""
+        labels, folds = c[rows], seen.folds[rows]
+        p, base = concept_probabilities(z[rows], labels, folds), labels.nanmean(0)
         # Folds differ in their base rates, so an AUC over all of them at once would be biased.
-        aucs = pd.DataFrame(
-            column_auc(p[seen.folds == f], c[seen.folds == f]) for f in range(FOLDS)
-        )
-        return torch.where(c == 1, p / base, (1 - p) / (1 - base)).log2(), aucs.mean().to_numpy()
+        aucs = pd.DataFrame(column_auc(p[folds == f], labels[folds == f]) for f in range(FOLDS))
+        ratio = labels * p / base + (1 - labels) * (1 - p) / (1 - base)  # NaN for a missing label
+        return ratio.log2(), aucs.mean().to_numpy()
+
+    def measure(i: int) -> pd.DataFrame:
+        rows = ~c[:, i].isnan()  # the two sides are compared where both exist
+        if not _varies(c)[i]:
+            return pd.DataFrame(np.nan, range(len(names)), PAIR_COLUMNS)
+        learnt, learnt_auc = probe(torch.cat([seen.b.probs[:, [i]], seen.embedding(i)], 1), rows)
+        true, true_auc = probe(c[:, [i]], rows)
+        excess = pd.DataFrame((learnt - true).double().numpy())
+        mean, margin = excess.mean(), 1.96 * excess.sem()
+        sides = learnt.nanmean(0).tolist(), true.nanmean(0).tolist()
+        values = *sides, mean, mean - margin, mean + margin, learnt_auc, true_auc
+        return pd.DataFrame(dict(zip(PAIR_COLUMNS, values, strict=True)))
 
     def build() -> pd.DataFrame:
-        rows = []
-        for i in Progress("Inter-concept leakage: concept", range(len(names))):
-            learnt, learnt_auc = probe(torch.cat([seen.b.probs[:, [i]], seen.embedding(i)], 1))
-            true, true_auc = probe(c[:, [i]])
-            rows += [
-                {
-                    "learnt": learnt[:, j].mean().item(),
-                    "true": true[:, j].mean().item(),
-                    **Estimate.of(learnt[:, j] - true[:, j]).columns("leakage"),
-                    "learnt_auc": learnt_auc[j],
-                    "true_auc": true_auc[j],
-                }
-                for j in range(len(names))
-            ]
+        steps = Progress("Inter-concept leakage: concept", range(len(names)))
+        table = pd.concat(map(measure, steps), ignore_index=True)
         varies = (_varies(c)[:, None] & _varies(c)).flatten().tolist()
         pairs = {"concept": [i for i in names for _ in names], "about": names * len(names)}
-        return _with_gaps(pd.DataFrame(rows), varies, **pairs)
+        return _with_gaps(table, varies, **pairs)
 
     return cached_table("concept", seen.key, build)
 
@@ -101,16 +109,47 @@ def leakage_scores(model: ConceptModel, data: Dataset) -> dict[str, float]:
     task, pairs = task_leakage(model, data), concept_leakage(model, data).dropna()
     seen = Evidence(model, data)
     label_entropy = -seen.bits(seen.prior).mean().item()
-    p = (seen.c >= 0.5).double().mean(0)
-    nats = torch.special.entr(p) + torch.special.entr(1 - p)
-    entropy = pd.Series(nats.numpy() / np.log(2), data.concept_names)
-    others = pairs[pairs["concept"] != pairs["about"]]
-    norm = np.sqrt(others["concept"].map(entropy) * others["about"].map(entropy))
     return {
         # the mean over i of max(0, I(Ĉ_i;Y) - I(C_i;Y)) / H(Y)
         "CTL": float(task["leakage"].clip(lower=0).mean() / label_entropy),
-        # the mean over i ≠ j of max(0, I(Ĉ_i;C_j) - I(C_i;C_j)) / √(H(C_i) H(C_j))
-        "ICL": float((others["leakage"].clip(lower=0) / norm).mean()),
+        "ICL": _icl(seen),
         # 2 ‖P - O‖_F / k, which is twice the root of the mean square
         "OIS": float(2 * np.sqrt(((pairs["learnt_auc"] - pairs["true_auc"]) ** 2).mean())),
     }
+
+
+def _icl(seen: Evidence) -> float:
+    """The mean over i ≠ j of max(0, Î(Ĉ_i;Ĉ_j) - Î(C_i;C_j)), where Î is normalised information.
+
+    It sets one slot against another, and not against a true concept. As in its authors' code, it
+    reads probabilities and no embeddings.
+    """
+
+    def build() -> Tensor:
+        varies = _varies(seen.c)
+        learnt, true = (
+            _normalised_information(values[:, varies].double().numpy())
+            for values in (seen.b.probs, _yes_or_no(seen.c))
+        )
+        return torch.tensor(learnt - true).clamp(min=0).mean()
+
+    return cached_tensor("icl", seen.key, build).item()
+
+
+def _normalised_information(columns: np.ndarray) -> np.ndarray:
+    """I(a;b) / √(H(a) H(b)) for every pair of columns, where H(a) is estimated as I(a;a).
+
+    Yes-or-no values are counted, and others go to Kraskov's estimator with three neighbours.
+    """
+    from sklearn.feature_selection import mutual_info_regression  # slow to import
+    from sklearn.metrics import mutual_info_score
+
+    def information(i: int, j: int) -> float:
+        a, b = columns[:, [i, j]][~np.isnan(columns[:, [i, j]]).any(1)].T
+        if np.isin([a, b], (0, 1)).all():
+            return mutual_info_score(a, b) if len(a) else 0.0
+        return mutual_info_regression(a[:, None], b, random_state=0)[0]
+
+    every = range(columns.shape[1])
+    roots = [max(information(i, i), 1e-12) ** 0.5 for i in every]
+    return np.array([information(i, j) / (roots[i] * roots[j]) for i, j in combinations(every, 2)])

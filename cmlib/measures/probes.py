@@ -1,7 +1,7 @@
 """Probes: small classifiers whose held-out loss says how much some numbers know about a label.
 
-Every probe is cross-fitted, so a sample is scored only by a probe that never saw it. All but the
-final blend have closed forms, which is what makes hundreds of them affordable.
+Every probe is cross-fitted, so a sample is scored only by a probe that never saw it. Most have closed
+forms, which is what makes hundreds of them affordable.
 """
 
 import math
@@ -9,10 +9,14 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from scipy.optimize import minimize
-from torch import Tensor
+from torch import Tensor, nn
+
+from cmlib.devices import CPU, seeded
 
 FOLDS = 5
+STEPS = 400  # of training, for the one probe that is a network
 MAX_WIDTH = 512  # wider inputs are cut to their leading principal components
 RULED_OUT = -1e4  # a log-probability of zero that is safe to do arithmetic on
 
@@ -112,6 +116,24 @@ def class_scores(z: Tensor, y: Tensor, folds: Tensor, n_classes: int) -> list[Te
     return [_gaussian_scores(each, y, folds, n_classes)[scored] for each in (z, _bent(z))]
 
 
+def network_scores(z: Tensor, y: Tensor, folds: Tensor, n_classes: int) -> Tensor:
+    """Out-of-fold logits (n, classes) from a small network. It is slower, but it can learn to add."""
+    z, scores = standardised(z), torch.zeros(len(y), n_classes)
+    for held in (folds % 2 == 0, folds % 2 == 1):
+        inputs, labels = z[~held], y[~held]
+        with seeded(0, CPU), torch.enable_grad():
+            network = nn.Sequential(nn.Linear(z.shape[1], 64), nn.ReLU(), nn.Linear(64, n_classes))
+            optimizer = torch.optim.AdamW(network.parameters(), 0.02, weight_decay=0.3, fused=True)
+            schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, STEPS)
+            for rows in torch.randint(len(labels), (STEPS, 256)):
+                optimizer.zero_grad()
+                F.cross_entropy(network(inputs[rows]), labels[rows]).backward()
+                optimizer.step()
+                schedule.step()
+        scores[held] = network(z[held]).detach()
+    return scores
+
+
 def blend(prior: Tensor, scores: Sequence[Tensor], y: Tensor, folds: Tensor) -> Tensor:
     """log p(y | everything), (n, classes): `prior` plus a weighted sum of the probes' scores.
 
@@ -146,23 +168,24 @@ def concept_probabilities(z: Tensor, c: Tensor, folds: Tensor) -> Tensor:
     """Out-of-fold p(c_j = 1 | z) for all k binary concepts at once, (n, k).
 
     Each is a histogram over one number: `z` itself, or if it is wider, a ridge regression on it.
+    A missing label (NaN) is not counted.
     """
-    z, probabilities = standardised(z), torch.zeros_like(c)
+    z, probabilities, known = standardised(z), torch.zeros_like(c), ~c.isnan()
     n_edges = round(len(c) ** (1 / 3) * 1.5)
     for fold in range(FOLDS):
         held = folds == fold
-        seen, base = z[~held], c[~held].mean(0)
-        score = z if z.shape[1] else c[:, :1] * 0
+        seen, base = z[~held], c[~held].nanmean(0).nan_to_num(0.5)
+        score = z if z.shape[1] else torch.zeros(len(c), 1)
         if z.shape[1] > 1:
             gram = seen.T @ seen + z.shape[1] * torch.eye(z.shape[1])
-            score = z @ torch.linalg.solve(gram, seen.T @ (c[~held] - base))
+            score = z @ torch.linalg.solve(gram, seen.T @ (c[~held] - base).nan_to_num())
         score = score.T.contiguous()  # (1 or k, n)
         places = torch.linspace(0, len(seen) - 1, n_edges + 2)[1:-1].long()
         edges = score[:, ~held].sort().values[:, places]
         # A value on an edge gets a bin to itself, so that a hard 0 and 1 never share one.
         bins = sum(torch.searchsorted(edges, score, side=side) for side in ("left", "right"))
         bins, empty = torch.as_tensor(bins).T.expand_as(c), torch.zeros(2 * n_edges + 1, len(base))
-        present = empty.scatter_add(0, bins[~held], c[~held])
-        total = empty.scatter_add(0, bins[~held], torch.ones_like(c[~held]))
+        present = empty.scatter_add(0, bins[~held], c[~held].nan_to_num())
+        total = empty.scatter_add(0, bins[~held], known[~held].float())
         probabilities[held] = ((present + base) / (total + 1)).gather(0, bins[held])
     return probabilities.clamp(1e-6, 1 - 1e-6)

@@ -13,7 +13,7 @@ from cmlib.course import costs
 
 CHAPTERS = {chapter.name: chapter for chapter in find_chapters()}
 # For each seed: fits on generated features, which no profile fine-tunes.
-ON_AVIARIES = {"05_ablations": 24, "06_simplicity_bias": 2}
+ON_AVIARIES = {"05_ablations": 24, "06_simplicity_bias": 13}
 # A last cell: forget every other name, and then drive the chapter's explorer.
 DRIVE = """
 for name in [name for name in globals() if name[0] != "_" and name not in ("explorer", "torch")]:

@@ -1,0 +1,54 @@
+"""How far a probe's estimate may be from the truth, beyond sampling noise.
+
+The constants are round values with which the intervals hold the truth 95% of the time in the
+calibration worlds of course/calibration.py. Other worlds there check them.
+"""
+
+import math
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from cmlib.measures.estimates import Estimate
+
+FLOOR = 0.02  # bits, whatever is being measured
+MISSED = 0.1  # the share of the information that a probe may miss, however many samples it has
+SCARCE = 1.5  # a further share: this, divided by the number of samples in a class
+MIXED = 0.3  # and a further one if a class mixes many concept vectors, which suits no probe of ours
+NARROW = 16  # units: in a residual no wider than this, a probe finds a copy even then
+
+
+@dataclass(frozen=True)
+class Bias:
+    """Turns a measurement's bits, one number for each sample, into an estimate with an interval."""
+
+    samples: int
+    classes: int
+    fixed_per_class: bool
+
+    def _allowance(self, bits: float, missed: float, mixed: bool = True) -> float:
+        share = missed + SCARCE * self.classes / self.samples
+        if mixed and not self.fixed_per_class:
+            share += MIXED
+        return FLOOR + share * max(bits, 0)
+
+    def found(self, bits: Tensor, unexplained: float) -> Estimate:
+        """One probe's finding. It cannot have missed more than the bits that it left `unexplained`."""
+        above = min(self._allowance(bits.mean().item(), MISSED), unexplained + FLOOR)
+        return Estimate.of(bits, FLOOR, above)
+
+    def difference(self, bits: Tensor, at_stake: float, unexplained: float, width: int) -> Estimate:
+        """One probe's finding less another's. If the second is the weaker, this is too high.
+
+        It may have overlooked a copy of the bits `at_stake`, in a residual of this `width`.
+        """
+        at_stake = max(at_stake, bits.mean().item())
+        above = min(self._allowance(at_stake, MISSED), unexplained + FLOOR)
+        return Estimate.of(bits, self._allowance(at_stake, 0, mixed=width > NARROW), above)
+
+    def counted(self, bits: Tensor) -> Estimate:
+        """Information in true concepts. Counting gives a little too little (Miller, 1955)."""
+        shortfall = (self.classes - 1) / (2 * self.samples * math.log(2))
+        if self.fixed_per_class:
+            return Estimate.of(bits, 0, shortfall)
+        return Estimate.of(bits, FLOOR, FLOOR + shortfall)
