@@ -51,7 +51,7 @@ $(VENV)/.course: pyproject.toml
 	  echo "Name a newer one, as in: make $(MAKECMDGOALS) PYTHON=python3.12"; exit 2; } >&2
 	@$(PY) $(NEW_ENOUGH) 2>/dev/null && $(RUN) pip --version >/dev/null 2>&1 || \
 	  $(PYTHON) -m venv $(if $(wildcard $(VENV)/pyvenv.cfg),--clear) $(VENV)
-	$(RUN) pip install --editable ".[dinov2]"
+	$(RUN) pip install --editable .
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.course

@@ -14,6 +14,7 @@ from cmlib.evaluation import accuracy, encode_all, evaluating
 from cmlib.models import Bottleneck, ConceptModel
 from cmlib.models.reuse import residual_read_once
 from cmlib.progress import Progress
+from cmlib.training.cards import check_match
 
 POLICIES = ("random", "uncertain", "oracle")
 
@@ -43,6 +44,7 @@ def intervention_curve(
         raise InputError(f"expert_error must be a probability, not {expert_error}.")
     if repeats < 1:
         raise InputError(f"repeats must be at least 1, not {repeats}.")
+    check_match(model, data)
     samples, parts = data.split(split), list(data.parts(by).values())
     b = encoded or encode_all(model, samples.x)
     y, generator = samples.y.to(b.probs.device), torch.Generator().manual_seed(seed)

@@ -22,9 +22,10 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # every core has tests of its own to ru
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
-    """Each test has an empty cache, and none can reach the real CUB address."""
+    """Each test has an empty cache, and none can reach a data set's real address."""
     monkeypatch.setenv("CMLIB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("CMLIB_CUB_URL", "no-such-scheme://cub")
+    monkeypatch.setenv("CMLIB_CEBAB_URL", "no-such-scheme://cebab")
     monkeypatch.setattr("cmlib.data.archives.PAUSES", (0, 0))
     monkeypatch.setattr("cmlib.fits.cores.SLOW", float("inf"))  # no helpers on a busy machine
     with patch.dict(os.environ):  # `cmlib run` sets variables for its kernels

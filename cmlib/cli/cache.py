@@ -8,16 +8,17 @@ from cmlib.storage import cache_dir, remove
 PARTS = {
     "fits": "trained models, and the checkpoints of unfinished ones",
     "measures": "estimates in bits, and exact values",
-    "features": "what backbones made of photos",
+    "features": "what backbones made of photos and texts",
     "images": "photos, decoded for fine-tuning",
     "jobs": "the files and logs of --gpus and --slurm",
     "cub": "the official CUB, downloaded and unpacked",
+    "cebab": "CEBaB, downloaded",
 }
+ARCHIVES = {"cub": ["CUB_200_2011.tgz"], "cebab": ["CEBaB-v1.1.zip"]}
 
 
 def _paths(part: str) -> list[Path]:
-    names = [part, "CUB_200_2011.tgz"] if part == "cub" else [part]
-    return [cache_dir() / name for name in names]
+    return [cache_dir() / name for name in (part, *ARCHIVES.get(part, []))]
 
 
 def _megabytes(part: str) -> float:

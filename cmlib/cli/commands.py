@@ -21,9 +21,10 @@ def parser() -> argparse.ArgumentParser:
     option(
         "--dataset",
         metavar="NAME_OR_FOLDER",
-        help="aviary, digits, cub, a dataset folder, or the CUB archive (default: aviary)",
+        help="aviary (default), digits, cebab, cub, a dataset folder, or CUB's or CEBaB's archive",
     )
     option("--backbone", metavar="NAME", help="resnet18 (default), dinov2-small or a timm model")
+    option("--concepts", nargs="+", metavar="COLUMN", help="the folder's plain concept columns")
     option("--profile", help=f"{', '.join(PROFILES)} (default: laptop)")
     option("--device", help="auto (default), cpu, cuda or mps")
     option("--out", metavar="DIR", help="for figures (default: figures/<dataset>[-<backbone>])")
@@ -70,6 +71,7 @@ def run(args: argparse.Namespace) -> None:
     from cmlib.cli.settings import FLAGS, plan
     from cmlib.course.provenance import remarks
 
+    args.concepts = args.concepts and ",".join(args.concepts)
     flags = {name: getattr(args, name) for name in FLAGS if getattr(args, name) is not None}
     workers = {"CMLIB_GPUS": args.gpus, "CMLIB_SLURM": args.slurm}
     os.environ.update(TUNING | os.environ | {name: v for name, v in workers.items() if v})

@@ -20,7 +20,8 @@ INTRODUCTION = """\
 `cmlib index` writes this page from the folders beside it. Each PNG has the table behind it as a CSV
 of the same name, and `provenance.json` names the data, seeds and versions.
 
-Only `cub` is the paper's data. `aviary` is generated, `digits` is built from real handwriting, and
+Only `cub` is the paper's data. `aviary` is generated, `digits` is built from real handwriting,
+`cebab` is real restaurant reviews (Abraham et al., 2022), and
 `cub2010-200` and `cub2011-100` are [stand-ins](../docs/data.md) that are not distributed with this
 project. On all of those, a verdict is about direction and not the exact figure.
 
@@ -42,7 +43,7 @@ def _code(text: str) -> str:
 def _command(chapter: str, record: Record, folder: Path, standard: dict[str, Any]) -> str:
     """The command that makes this chapter's figures again."""
     name, backbone = record["dataset"], record["backbone"]
-    is_folder = backbone and name not in ("aviary", "cub", "cub-cropped")
+    is_folder = backbone and name not in ("aviary", "cebab", "cub", "cub-cropped")
     settings = {  # a record without `parameters` tells these
         "dataset": f"path/to/{name}" if is_folder else name.removesuffix("-cropped"),
         "profile": record["profile"],

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import signal
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -21,7 +22,7 @@ from cmlib.processes import serve
 from cmlib.storage import digest, safe_name
 
 T = TypeVar("T")
-FLAGS = ("dataset", "backbone", "profile", "device", "out")  # the parameters that have a flag
+FLAGS = ("dataset", "backbone", "concepts", "profile", "device", "out")  # parameters with a flag
 RANGES = {
     "n_seeds": (1, math.inf),
     "epochs": (0, math.inf),
@@ -124,11 +125,12 @@ def _prepare(runs: list[Run]) -> list[Run]:
             print(f"{data.name} has features of its own, so --backbone is ignored.", flush=True)
         return data
 
+    warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"
     cluster.check()
     cluster.keep_to_the_chosen_gpus()
     prepared, fine_tuned = [], []
     for run in runs:
-        names = "dataset", "backbone", "device", "crop", "image_size"
+        names = "dataset", "backbone", "device", "crop", "image_size", "concepts"
         data = load(**{name: run.settings[name] for name in names}, images=run.profile.fine_tunes)
         usual = default_out(data.name, data.backbone, run.profile.name, run.unusual)
         out = Path(run.settings["out"] or usual).expanduser()

@@ -17,6 +17,7 @@ from cmlib.interventions import curve_area, intervention_curve
 from cmlib.measures.estimates import TOO_SMALL
 from cmlib.models import ConceptModel
 from cmlib.progress import Progress
+from cmlib.training.cards import check_match
 
 Fits = dict[tuple[str, int], ConceptModel]  # by name and seed
 
@@ -25,6 +26,7 @@ def evaluate(fits: Fits, data: Dataset, split: str = "test") -> tuple[pd.DataFra
     """A row of results for each fit, and all their intervention curves. Each is encoded once."""
     samples, rows, curves = data.split(split), [], []
     for (name, seed), model in Progress("Models", fits.items()):
+        check_match(model, data)
         b = encode_all(model, samples.x)
         curve = intervention_curve(model, data, split=split, seed=seed, encoded=b)
         curves.append(curve.assign(model=name, seed=seed)[["model", "seed", *curve.columns]])

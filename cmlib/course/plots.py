@@ -326,3 +326,18 @@ def grid(
     shared_legend(figure)
     figure.suptitle(title)
     return figure
+
+
+def intervals(table: pd.DataFrame, columns: Mapping[str, str], title: str) -> Figure:
+    """A panel for each column: each model's percentage, on a line from its `_low` to its `_high`."""
+    figure, _ = panels(len(columns), width=4.4, height=1.3 + 0.4 * len(table), sharey=True)
+    for ax, (column, heading) in zip(figure.axes, columns.items(), strict=True):
+        for at, (_, row) in enumerate(table.iterrows()):
+            look = style(row["model"], at)
+            ax.hlines(at, *100 * row[[f"{column}_low", f"{column}_high"]], color=look["color"])
+            ax.plot(100 * row[column], at, **look)
+        ax.axvline(0, color=GREY, linewidth=0.8)
+        ax.set(xlabel=heading, ylim=(len(table) - 0.5, -0.5))
+        ax.set_yticks(range(len(table)), map(label, table["model"]))
+    figure.suptitle(title)
+    return figure

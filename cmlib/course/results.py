@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from cmlib.storage import PACKAGE, checkout, writing
 
 DPI = 130
+CUB, CEBAB = "cub2010-200-resnet18", "cebab-all-MiniLM-L6-v2"  # committed folders of real data
 
 
 def _as_text(value: object) -> object:

@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 from cmlib import __version__
 from cmlib.course import plots, sizing
 from cmlib.course.experiments import Fits
+from cmlib.course.fonts import use_fonts_for
 from cmlib.course.ledger import evidence, ledger, write_claims
 from cmlib.course.profiles import get_profile
 from cmlib.course.provenance import Record, notebook_parameters, write_provenance
@@ -83,6 +84,7 @@ class Study:
         self._fits: dict[Path, str] = {}  # each one's place in the cache, and its device
         self._fingerprint = self.data.fingerprint
         plots.use_style()
+        use_fonts_for([data.name, *data.class_names, *data.concept_names])
 
     def sized(self, data: Dataset) -> Dataset:
         """`data` as this profile uses it. The smoke profile takes the start of a built-in set."""

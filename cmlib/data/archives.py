@@ -18,7 +18,7 @@ PAUSES = (5, 30)  # seconds before each further attempt
 
 
 def download(url: str, sha256: str, path: Path) -> None:
-    """Fetch a gzip file to `path`, which appears only if its hash is right."""
+    """Fetch an archive to `path`, which appears only if its hash is right."""
     with writing(path) as scratch:
         try:
             _fetch(url, scratch)

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from cmlib.data.assembly import assemble, check_features, number_classes
+from cmlib.data.assembly import assemble, check_features
+from cmlib.data.concepts import read_concepts, warn_of_unlearnable
 from cmlib.data.dataset import Dataset
+from cmlib.data.labels import class_rows, number_classes, unified
 from cmlib.data.splits import read_split
-from cmlib.data.tables import concept_values
-from cmlib.errors import InputError
+from cmlib.errors import InputError, unknown
 
 
 def make_dataset(
@@ -24,18 +25,29 @@ def make_dataset(
     class_names: Sequence[str] | None = None,
     name: str = "my-data",
     seed: int = 0,
+    concepts: Sequence[str] | None = None,
 ) -> Dataset:
     """From features `x` (n, d), concepts `c` (n, k) and labels `y` (n,), matched by position.
 
     Each is an array, a tensor, a list or part of a DataFrame, whose columns then name the concepts.
-    With `class_names`, `y` holds those names or their places. `split` holds train, val or test for
-    each sample, and what it leaves open is drawn with `seed`.
+    `concepts` chooses some of those columns. `c` may also be a class table, with a row for each
+    class. With `class_names`, `y` holds those names or their places. `split`
+    holds train, val or test for each sample, and what it leaves open is drawn with `seed`.
     """
-    features, concepts, labels = _frame(x, "x"), _frame(c, "c"), _frame(y, "y", one_column=True)
+    features, labels = _frame(x, "x"), _frame(y, "y", one_column=True).iloc[:, 0]
+    classes, targets = _classes(labels, class_names)
+    table = _frame(c, "c")
+    rows = np.arange(len(table))
+    if len(table) != len(labels):
+        rows = _rows_of_classes(c, table, classes, targets)
+        table = table.drop(columns="label", errors="ignore")
     marks = _frame([""] * len(labels) if split is None else split, "split", one_column=True)
-    lengths = {"x": len(features), "c": len(concepts), "y": len(labels), "split": len(marks)}
+    lengths = {"x": len(features), "c": len(rows), "y": len(labels), "split": len(marks)}
     if len(set(lengths.values())) > 1:
-        raise InputError(f"Each needs one row for each sample, but the lengths are {lengths}.")
+        raise InputError(
+            f"Each needs one row for each sample, but the lengths are {lengths}. Only c may "
+            f"instead have a row for each of the {len(classes)} classes."
+        )
     try:
         values = check_features(features.astype(np.float32).to_numpy(), "x")
     except InputError:
@@ -43,15 +55,41 @@ def make_dataset(
     except (TypeError, ValueError) as error:
         raise InputError(f"x must hold only numbers: {error}.") from error
 
-    given = concept_names if concept_names is not None else concepts.columns
+    if concepts is not None:
+        chosen = [concepts] if isinstance(concepts, str) else list(concepts)
+        for column in set(chosen) - set(table.columns):
+            raise unknown("concept column", column, table.columns)
+        table = table[chosen]
+    given = concept_names if concept_names is not None else table.columns
     numbered = isinstance(given, pd.RangeIndex)
-    names = _names([f"concept_{i}" for i in given] if numbered else given, "concept")
-    if len(names) != concepts.shape[1]:
-        raise InputError(f"c has {concepts.shape[1]} columns, but there are {len(names)} names.")
-    known = concept_values(_text(concepts).set_axis(names, axis=1), "c", "row")
-    classes, targets = _classes(labels.iloc[:, 0], class_names)
-    parts = read_split(_text(marks).iloc[:, 0], targets, seed, "split", "row")
-    return assemble(str(name), None, values, known, targets, parts, names, classes)
+    columns = _names([f"concept_{i}" for i in given] if numbered else given, "concept")
+    if len(columns) != table.shape[1]:
+        raise InputError(f"c has {table.shape[1]} columns, but there are {len(columns)} names.")
+    names, known = read_concepts(_text(table, "c").set_axis(columns, axis=1))
+    warn_of_unlearnable(names, known)
+    parts = read_split(_text(marks, "split").iloc[:, 0], targets, seed, "split")
+    return assemble(str(name), None, values, known[rows], targets, parts, names, classes)
+
+
+def _rows_of_classes(c: Any, table: pd.DataFrame, classes: list[str], y: np.ndarray) -> np.ndarray:
+    """Each sample's row of a class table, or all its rows in order if it is not one.
+
+    A DataFrame names its classes in a `label` column, or in its index. The rows of anything else are
+    in the order of the classes.
+    """
+    if "label" in table:
+        names = table["label"]
+    elif isinstance(c, pd.DataFrame) and not isinstance(c.index, pd.RangeIndex):
+        names = c.index.to_series()
+    else:
+        return y if len(table) == len(classes) else np.arange(len(table))
+    labels, own = unified(
+        _text(pd.DataFrame(np.array(classes)[y]), "y").iloc[:, 0],
+        _text(names.to_frame(), "c").iloc[:, 0],
+    )
+    if not own.isin(labels).any() or len(table) > len(y) / 2:
+        return np.arange(len(table))
+    return class_rows(own, labels, "the class table c")
 
 
 def _frame(values: Any, name: str, one_column: bool = False) -> pd.DataFrame:
@@ -68,9 +106,10 @@ def _frame(values: Any, name: str, one_column: bool = False) -> pd.DataFrame:
     return frame
 
 
-def _text(frame: pd.DataFrame) -> pd.DataFrame:
+def _text(frame: pd.DataFrame, name: str) -> pd.DataFrame:
     """As a CSV file would hold it, so that both are read by the same rules."""
-    return frame.astype(object).map(lambda value: "" if pd.isna(value) else str(value))
+    cells = frame.astype(object).map(lambda value: "" if pd.isna(value) else str(value))
+    return cells.set_axis([f"{name}, row {row}" for row in range(len(frame))])
 
 
 def _names(given: Any, kind: str) -> list[str]:
@@ -87,9 +126,8 @@ def _classes(labels: pd.Series, class_names: Sequence[str] | None) -> tuple[list
         for row, value in labels[labels % 1 != 0].items():
             raise InputError(f"y, row {row}: {value} is not a class. Labels cannot be fractions.")
         labels = labels.astype(int)
-    names, y = number_classes(labels.astype(str), "y")
-    if class_names is None:
-        return names, y
+    if class_names is None or labels.nunique() < 2:
+        return number_classes(unified(labels.astype(str))[0], "y")
     names = _names(class_names, "class")
     y = pd.Index(names).get_indexer(pd.Index(labels.astype(str)))
     if (y < 0).any() and pd.api.types.is_numeric_dtype(labels):

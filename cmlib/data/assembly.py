@@ -1,11 +1,9 @@
 """From rows of samples to a data set, whatever they were read from."""
 
-import re
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-import pandas as pd
 import torch
 from PIL import Image
 
@@ -13,18 +11,6 @@ from cmlib.data.dataset import SPLITS, Dataset, Split
 from cmlib.data.photos.files import Photo
 from cmlib.data.photos.pixels import with_images
 from cmlib.errors import InputError
-
-
-def number_classes(labels: pd.Series, source: object) -> tuple[list[str], np.ndarray]:
-    """The class names, with class 2 before class 10, and each label's place among them."""
-
-    def natural(name: str) -> tuple[list[str | int], str]:
-        return [int(p) if i % 2 else p for i, p in enumerate(re.split(r"(\d+)", name))], name
-
-    names = sorted(labels.unique(), key=natural)
-    if len(names) < 2:
-        raise InputError(f"{source} has a single class, {names[0]!r}: nothing to predict.")
-    return names, pd.Index(names).get_indexer(pd.Index(labels))
 
 
 def check_features(x: np.ndarray, source: object) -> np.ndarray:

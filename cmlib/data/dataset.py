@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import pandas as pd
 import torch
 from PIL import Image
 from torch import Tensor
@@ -76,6 +77,9 @@ class Dataset:
     world: "World | None" = None  # the distribution that a generated set was drawn from
     pictures: Mapping[str, Callable[[int], Image.Image]] = field(default_factory=dict)
     centre_cropped: bool = False  # whether the held-out pictures are the middles of their photos
+    about: Mapping[str, pd.DataFrame] = field(
+        default_factory=dict
+    )  # each sample's `text`, and more
 
     def __repr__(self) -> str:
         kind = f"pictures for {self.backbone}" if self.has_images else f"{self.backbone} features"
@@ -97,6 +101,16 @@ class Dataset:
         for index, name in enumerate(self.concept_names):
             groups.setdefault(group_of(name), []).append(index)
         return groups
+
+    @cached_property
+    def exclusive_groups(self) -> list[str]:
+        """The groups of which every labelled sample has exactly one value, such as a size."""
+        c, found = torch.cat([self.train.c, self.val.c, self.test.c]), []
+        for group, members in self.groups.items():
+            labelled = c[:, members][~c[:, members].isnan().all(1)]
+            if len(members) > 1 and ((labelled.amax(1) == 1) & (labelled.sum(1) == 1)).all():
+                found.append(group)
+        return found
 
     def parts(self, by: str) -> dict[str, list[int]]:
         """`groups`, or with `by="concept"`, every concept on its own."""

@@ -1,30 +1,58 @@
-"""The dataset folder: samples.csv, and optionally class_concepts.csv, photos and features."""
+"""The dataset folder: a table of samples, and optionally class_concepts.csv, photos and features."""
 
 import os
+import shlex
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.lib.recfunctions import structured_to_unstructured
+from PIL import Image
 
-from cmlib.data.assembly import assemble, check_features, number_classes
+from cmlib.data.assembly import assemble, check_features
+from cmlib.data.concepts import MAX_VALUES, read_concepts, warn_of_unlearnable
 from cmlib.data.dataset import Dataset
+from cmlib.data.labels import class_rows, number_classes, unified
 from cmlib.data.photos.backbones import DEFAULT_BACKBONE, PAPER_BACKBONE
 from cmlib.data.photos.features import extract_features
 from cmlib.data.photos.files import Photo
+from cmlib.data.samples import TABLES, column_key, read_samples, visible_files
 from cmlib.data.splits import read_split
-from cmlib.data.tables import concept_values, read_table
-from cmlib.errors import InputError
+from cmlib.data.tables import KEY_COLUMNS, read_table
+from cmlib.errors import InputError, listed, unknown
+
+CLASS_TABLE = "class_concepts.csv"
 
 
 def load_folder(
-    folder: Path, backbone: str | None, seed: int, device: str, image_size: int | None = None
+    files: dict[Path, str],
+    concepts: Sequence[str],
+    backbone: str | None,
+    seed: int,
+    device: str,
+    image_size: int | None = None,
 ) -> Dataset:
-    path = folder / "samples.csv"
-    samples = read_table(path)
-    class_names, y = number_classes(samples["label"], path)
-    concept_names, c = _concepts(samples, path)
-    split = read_split(samples.get("split", samples["label"].str[:0]), y, seed, path, "line")
-    photos = _photos(samples, split, path)
+    """`files` are the tables of samples, and `concepts` the plain columns to read as concepts."""
+    path = next(iter(files))
+    folder, samples = path.parent, _with_image_column(read_samples(files))
+    samples, columns = _concept_columns(samples, concepts)
+    unread = [name for name in samples if name not in (*KEY_COLUMNS, *columns)]
+    passed_over = _passed_over(samples[unread], folder, list(files))
+    for name in samples.columns.difference(unread):
+        for place in samples.index[samples[name].isna()]:
+            raise InputError(f"{place}: this table lacks the column {name!r}, which another has.")
+
+    labels, concept_names, c = _labels_and_concepts(samples, columns, folder)
+    if not concept_names:
+        raise InputError(
+            f"{folder} has no concepts. Choose columns with concepts=, name them like group::value "
+            f"or concept::name, or add {CLASS_TABLE}. {passed_over}".strip()
+        )
+    class_names, y = number_classes(labels, path)
+    split = read_split(samples["split"], y, seed, path)
+    photos = _photos(samples, split, folder)
     x: np.ndarray | int
     if image_size is None:
         backbone, x = _features(folder, photos, len(samples), backbone, device)
@@ -32,8 +60,69 @@ def load_folder(
         backbone, x = backbone or PAPER_BACKBONE, image_size
     else:
         raise InputError(f"Fine-tuning needs photos, but {path} has no 'image' column.")
+    if passed_over:
+        warnings.warn(passed_over, stacklevel=3)
+    warn_of_unlearnable(concept_names, c)
     name = folder.resolve().name
     return assemble(name, backbone, x, c, y, split, concept_names, class_names, photos)
+
+
+def _with_image_column(samples: pd.DataFrame) -> pd.DataFrame:
+    """A column called `path` will do for `image`, if it names pictures."""
+    endings = tuple(Image.registered_extensions())
+    for name in samples if "image" not in samples else []:
+        if column_key(name) == "path" and samples[name].str.lower().str.endswith(endings).any():
+            return samples.rename(columns={name: "image"})
+    return samples
+
+
+def _concept_columns(
+    samples: pd.DataFrame, chosen: Sequence[str]
+) -> tuple[pd.DataFrame, list[str]]:
+    """The table with the chosen columns spelt as they were asked for, and all its concept columns."""
+    others = {column_key(name): name for name in samples if name not in KEY_COLUMNS}
+    spelling = {}
+    for name in chosen:
+        if name not in others.values() and column_key(name) not in others:
+            raise unknown("concept column", name, others.values())
+        spelling[name if name in samples else others[column_key(name)]] = name
+    samples = samples.rename(columns=spelling)
+    marked = [name for name in samples if "::" in name]
+    return samples, list(dict.fromkeys([*marked, *spelling.values()]))
+
+
+def _passed_over(unread: pd.DataFrame, folder: Path, tables: list[Path]) -> str:
+    """What the folder holds and we did not read, with how to have it read. Empty if nothing."""
+    sentences = []
+    if len(unread.columns):
+        sentences.append(f"These columns were not read: {listed(unread.columns, 40)}.")
+    for name, cells in unread.items():
+        words = set(cells.dropna().str.lower())
+        if {"train", "training"} & words:
+            sentences.append(f"To use {name!r} as the split, rename it to 'split'.")
+        elif len(words) <= min(MAX_VALUES, len(cells) / 2):
+            continue
+        unread = unread.drop(columns=name)  # it is no concept
+    if candidates := list(unread.columns):
+        sentences.append(
+            f"To read columns as concepts, pass concepts={candidates}, or on the command line "
+            f"--concepts {shlex.quote(','.join(candidates))}."
+        )
+
+    read = [file for file in (*tables, folder / CLASS_TABLE) if file.exists()]
+    files = [
+        file.name
+        for file in visible_files(folder)
+        if file.suffix.lower() in (*TABLES, ".xlsx", ".xls", ".ods", ".npy", ".npz")
+        and not file.match("features-*.npy")
+        and not any(map(file.samefile, read))
+    ]
+    if files:
+        sentences.append(
+            f"These files were not read: {listed(files)}. Concepts for each class go in "
+            f"{CLASS_TABLE}, spelt just so, and features in features-<name>.npy."
+        )
+    return " ".join(sentences)
 
 
 def _features(
@@ -45,9 +134,12 @@ def _features(
     if backbone in stored:
         return backbone, _stored_features(stored[backbone], n_samples)
     if not photos:
+        others = [file.name for file in folder.glob("*.np[yz]") if file not in stored.values()]
         raise InputError(
-            f"{folder} has no features-{backbone}.npy, and samples.csv has no 'image' column to "
+            f"{folder} has no features-{backbone}.npy, and its samples have no 'image' column to "
             f"extract them from. It has stored features for: {', '.join(stored) or 'nothing'}."
+            + f" To use {listed(others)}, save the array as features-<name>.npy."
+            * bool(others)
         )
     try:
         return backbone, extract_features(photos, backbone, device)
@@ -56,48 +148,40 @@ def _features(
         raise InputError(f"{error}{hint}") from error
 
 
-def _concepts(samples: pd.DataFrame, path: Path) -> tuple[list[str], np.ndarray]:
-    """Concepts fixed per class, followed by those given per sample."""
-    names = [name for name in samples.columns if "::" in name]
-    values = concept_values(samples[names], path)
-    table_path = path.with_name("class_concepts.csv")
-    if table_path.exists():
-        table = read_table(table_path)
-        labels = table.pop("label")
-        for line, label in labels[labels.duplicated()].items():
-            raise InputError(f"{table_path}, line {line}: class {label!r} appears twice.")
-        for name in table.columns.intersection(names):
-            raise InputError(f"Concept {name!r} is a column of both {path} and {table_path.name}.")
-        rows = pd.Index(labels).get_indexer(pd.Index(samples["label"]))
-        for line, label in samples["label"][rows < 0].items():
-            raise InputError(f"{path}, line {line}: {label!r} has no row in {table_path.name}.")
-        names = [*table.columns, *names]
-        values = np.hstack([concept_values(table, table_path)[rows], values])
-    if not names:
-        raise InputError(
-            f"{path.parent} has no concepts. Add class_concepts.csv, or give samples.csv columns "
-            "named like group::value or concept::name."
-        )
-    return names, values
+def _labels_and_concepts(
+    samples: pd.DataFrame, columns: list[str], folder: Path
+) -> tuple[pd.Series, list[str], np.ndarray]:
+    """Concepts that are fixed per class come first, and then those given for each sample."""
+    names, values = read_concepts(samples[columns])
+    if not (folder / CLASS_TABLE).exists():
+        return unified(samples["label"])[0], names, values
+    table = read_table(folder / CLASS_TABLE)
+    labels, table_labels = unified(samples["label"], table.pop("label"))
+    rows = class_rows(table_labels, labels, CLASS_TABLE)
+    fixed_names, fixed = read_concepts(table)
+    for name in set(fixed_names) & set(names):
+        raise InputError(f"Concept {name!r} is a column of both the samples and {CLASS_TABLE}.")
+    return labels, [*fixed_names, *names], np.hstack([fixed[rows], values])
 
 
-def _photos(samples: pd.DataFrame, split: np.ndarray, path: Path) -> list[Photo]:
+def _photos(samples: pd.DataFrame, split: np.ndarray, folder: Path) -> list[Photo]:
     if "image" not in samples:
         return []
-    root, names = path.parent.resolve(), samples["image"].str.replace("\\", "/")
+    root, names = folder.resolve(), samples["image"].str.replace("\\", "/")
     photos = [Photo(Path(os.path.normpath(root / name))) for name in names]
     seen: dict[Photo, str] = {}
-    for (line, name), photo, part in zip(samples["image"].items(), photos, split, strict=True):
+    for (place, name), photo, part in zip(samples["image"].items(), photos, split, strict=True):
         if name and seen.setdefault(photo, part) != part:
-            raise InputError(f"{path}, line {line}: {name} is in both {seen[photo]} and {part}.")
+            raise InputError(f"{place}: {name} is in both {seen[photo]} and {part}.")
     return photos
 
 
 def _stored_features(path: Path, n_samples: int) -> np.ndarray:
     try:
-        x = np.load(path, allow_pickle=False).astype(np.float32)
-    except (OSError, ValueError, EOFError, AttributeError) as error:
+        x = np.load(path, allow_pickle=False)
+        x = (structured_to_unstructured(x) if x.dtype.names else x).astype(np.float32)
+    except (OSError, TypeError, ValueError, EOFError, AttributeError) as error:
         raise InputError(f"Cannot read {path} as a NumPy array of numbers: {error}") from error
     if len(check_features(x, path)) != n_samples:
-        raise InputError(f"{path} has {len(x)} rows, but samples.csv has {n_samples} samples.")
+        raise InputError(f"{path} has {len(x)} rows, but the folder lists {n_samples} samples.")
     return x

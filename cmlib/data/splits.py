@@ -37,11 +37,11 @@ def complete_split(split: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
     return split
 
 
-def read_split(marks: pd.Series, y: np.ndarray, seed: int, source: object, row: str) -> np.ndarray:
-    """The whole split, from what a user wrote for each sample. `source` and `row` are for errors."""
+def read_split(marks: pd.Series, y: np.ndarray, seed: int, source: object) -> np.ndarray:
+    """The whole split, from what a user wrote for each sample. `source` is for errors."""
     split = marks.str.strip().str.lower().map(SPLIT_NAMES)
-    for line, value in marks[split.isna()].items():
-        raise InputError(f"{source}, {row} {line}: split is {value!r}, not train, val or test.")
+    for place, value in marks[split.isna()].items():
+        raise InputError(f"{place}: split is {value!r}, not train, val or test.")
     complete = complete_split(split.to_numpy(str), y, seed)
     for name in SPLITS:
         if name not in complete:

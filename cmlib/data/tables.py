@@ -1,33 +1,43 @@
 """Read a CSV file as people and spreadsheets save it. Every cell stays text."""
 
-import codecs
 import contextlib
 import csv
 import io
 import itertools
-import math
 import re
+import unicodedata
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
+from bs4 import UnicodeDammit
 
 from cmlib.errors import InputError
 
-TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 KEY_COLUMNS = ("label", "image", "split")
 MAX_BYTES, MAX_COLUMNS = 500_000_000, 10_000
 
 
-def _decode(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252")
+def plain(text: str) -> str:
+    """One spelling for texts that look the same: composed accents, and single ordinary spaces."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def natural(name: str) -> tuple[list[str | int], str]:
+    """A key that sorts "class 2" before "class 10"."""
+    return [int(p) if i % 2 else p for i, p in enumerate(re.split(r"(\d+)", name))], name
+
+
+def _read_text(path: Path) -> str:
+    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
+    if not (encoding := decoded.original_encoding or "utf-8").startswith("utf"):
+        warnings.warn(
+            f"{path.name} is not UTF-8, so it was read as {encoding}. If its names look wrong, "
+            'save it as "CSV UTF-8".',
+            stacklevel=2,
+        )
+    return decoded.unicode_markup or ""
 
 
 def _rows_from_header(text: str) -> list[tuple[int, list[str]]]:
@@ -65,12 +75,15 @@ def _column_name(name: str) -> str:
 
 
 def read_table(path: Path) -> pd.DataFrame:
-    """A table with a `label` column, indexed by line number. Unnamed columns are left out."""
+    """A table with a `label` column, whose index says where each row is, for messages.
+
+    Columns without a name are left out.
+    """
     try:
         if (size := path.stat().st_size) > MAX_BYTES:
             raise csv.Error(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")
-        rows = _rows_from_header(_decode(path.read_bytes()))
-    except (OSError, UnicodeError, csv.Error) as error:
+        rows = _rows_from_header(_read_text(path))
+    except (OSError, csv.Error) as error:
         raise InputError(f"Cannot read {path} as a CSV file: {error}.") from error
     if not rows:
         raise InputError(f"{path} has no header row with a 'label' column.")
@@ -85,34 +98,8 @@ def read_table(path: Path) -> pd.DataFrame:
     for line, row in rows[1:]:
         if any(row[len(header) :]):
             raise InputError(f"{path}, line {line}: {len(row)} cells under {len(header)} columns.")
-        cells[line] = [row[index] if index < len(row) else "" for index in named]
+        cells[f"{path}, line {line}"] = [row[index] if index < len(row) else "" for index in named]
     table = pd.DataFrame(list(cells.values()), list(cells), [header[i] for i in named], dtype=str)
     if (unlabelled := table.index[table["label"] == ""]).size:
-        raise InputError(f"{path}, line {unlabelled[0]}: the label is empty.")
+        raise InputError(f"{unlabelled[0]}: the label is empty.")
     return table
-
-
-def _concept_value(cell: str) -> float | None:
-    cell = cell.lower()
-    if cell in MISSING:
-        return math.nan
-    try:
-        value = TRUTH[cell] if cell in TRUTH else float(cell.replace(",", "."))
-    except ValueError:
-        return None
-    return value if 0 <= value <= 1 else None
-
-
-def concept_values(table: pd.DataFrame, source: object, row: str = "line") -> np.ndarray:
-    """Every column as float32 in [0, 1], with NaN for an empty cell."""
-    values = np.empty(table.shape, np.float32)
-    for index, (name, column) in enumerate(table.items()):
-        parsed = {cell: _concept_value(cell) for cell in column.unique()}
-        for cell, value in parsed.items():
-            if value is None:
-                raise InputError(
-                    f"{source}, {row} {(column == cell).idxmax()}: {name} is {cell!r}, "
-                    "but a concept must be a number from 0 to 1."
-                )
-        values[:, index] = column.map(parsed)
-    return values

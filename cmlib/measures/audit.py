@@ -22,6 +22,7 @@ from cmlib.measures.estimates import TOO_SMALL, Estimate
 from cmlib.measures.report import Finding, Interval, Report
 from cmlib.models import Bottleneck, ConceptModel
 from cmlib.progress import Progress
+from cmlib.training.cards import check_match
 
 FIXED = 0.2  # the share of its correctable errors that a responsive model loses when corrected
 MIN_CORRECTABLE = 20
@@ -85,11 +86,7 @@ def _check(model: ConceptModel, data: Dataset) -> None:
                 f"A {type(model).__name__} is not a module with a method `{method}`. Wrap it in a "
                 "subclass of cmlib.ConceptModel."
             )
-    card = getattr(model, "card", None)
-    made_for = {"concept_names": data.concept_names, "class_names": data.class_names}
-    for field, wanted in (made_for | {"input_shape": [*data.test.x.shape[1:]]}).items():
-        if getattr(card, field, wanted) != wanted:
-            raise InputError(f"The model was trained with other {field} than {data.name} has.")
+    check_match(model, data)
 
 
 def _interval(per_sample: Tensor, lowest: float, highest: float = math.inf) -> Interval:

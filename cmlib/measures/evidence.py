@@ -1,26 +1,24 @@
 """What every estimator starts from: a model's encoding of the samples it was not trained on."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from weakref import WeakSet
 
 import torch
 from torch import Tensor
 
 from cmlib.data.dataset import Dataset
 from cmlib.devices import one_core
-from cmlib.errors import InputError, listed
+from cmlib.errors import InputError, listed, warn_once
 from cmlib.evaluation import encode_all, evaluating
 from cmlib.measures import probes
 from cmlib.measures.bias import Bias
 from cmlib.models import Bottleneck, ConceptModel
 from cmlib.storage import digest
+from cmlib.training.cards import check_match
 
 MIN_SAMPLES, MIN_PER_CLASS = 100, 4  # the second is an average
-_warned_of: WeakSet[Dataset] = WeakSet()
 
 
 def held_out(data: Dataset) -> tuple[Tensor, Tensor, Tensor]:
@@ -39,9 +37,7 @@ def held_out(data: Dataset) -> tuple[Tensor, Tensor, Tensor]:
     if problem := lone_classes(data):
         if len(rows) < 0.98 * len(y):
             raise InputError(f"{problem}. Give these classes more samples, or remove them.")
-        if data not in _warned_of:
-            warnings.warn(f"{problem}. The estimates leave these classes out.", stacklevel=2)
-            _warned_of.add(data)
+        warn_once(f"{problem}. The estimates leave these classes out.", about=data)
     return rows, c[rows], y[rows]
 
 
@@ -57,6 +53,7 @@ class Evidence:
     """A model's view of the held-out samples, and probes for the label on any part of it."""
 
     def __init__(self, model: ConceptModel, data: Dataset) -> None:
+        check_match(model, data)
         self.data = data
         self.rows, self.c, self.y = held_out(data)
         self.n_classes, self.folds = len(data.class_names), probes.stratified_folds(self.y)

@@ -9,6 +9,7 @@ from cmlib.evaluation import encode_all, evaluating
 from cmlib.measures.estimates import Estimate
 from cmlib.measures.evidence import held_out
 from cmlib.models import ConceptModel
+from cmlib.training.cards import check_match
 
 
 def conflict(model: ConceptModel, data: Dataset, by: str = "group") -> pd.DataFrame:
@@ -17,6 +18,7 @@ def conflict(model: ConceptModel, data: Dataset, by: str = "group") -> pd.DataFr
     Each sample keeps its own residual, and gets the true concepts of another. On the concepts where
     the two differ, `follows_slots` is how often the predicted class has the other's value.
     """
+    check_match(model, data)
     table, (held, _, y) = data.concept_table, held_out(data)
     if table is None:
         raise InputError(

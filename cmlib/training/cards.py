@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from torch import nn
 
 from cmlib.data.dataset import Dataset
+from cmlib.data.photos.backbones import canonical
+from cmlib.errors import InputError, listed, warn_once
 from cmlib.recipes import Recipe
 
 
@@ -29,3 +31,44 @@ def leave_card(module: nn.Module, data: Dataset, recipe: Recipe) -> None:
     old = getattr(module, "card", None)  # a library model is rebuilt from the recipe that made it
     built_by = old.recipe if isinstance(old, Card) and not old.own_module else None
     vars(module)["card"] = Card.of(data, built_by or recipe, own_module=not built_by)
+
+
+def check_match(model: nn.Module, data: Dataset) -> None:
+    """Refuse data that the model would misread, and warn of data that only might not be its own."""
+    card = getattr(model, "card", None)
+    if not isinstance(card, Card):
+        return
+    doubts = []
+    for kind, trained, given in (
+        ("concepts", card.concept_names, data.concept_names),
+        ("classes", card.class_names, data.class_names),
+    ):
+        if trained == given:
+            continue
+        problem = f"The model was trained with other {kind} than {data.name} has"
+        if len(trained) != len(given) or _moved(trained, given):
+            raise InputError(f"{problem}: {_difference(trained, given)}.")
+        doubts.append(f"{problem}, so they are matched by position: {_difference(trained, given)}.")
+    if card.input_shape != (shape := list(data.test.x.shape[1:])):
+        raise InputError(
+            f"The model was trained on inputs of shape {card.input_shape}, and those of {data.name} "
+            f"have shape {shape}."
+        )
+    if card.backbone and data.backbone and canonical(card.backbone) != canonical(data.backbone):
+        doubts.append(
+            f"The model was trained on {card.backbone}, and {data.name} has {data.backbone}."
+        )
+    if doubts:
+        warn_once(" ".join(doubts), about=data)
+
+
+def _moved(trained: list[str], given: list[str]) -> list[str]:
+    places = {name: place for place, name in enumerate(given)}
+    return [name for place, name in enumerate(trained) if places.get(name, place) != place]
+
+
+def _difference(trained: list[str], given: list[str]) -> str:
+    lacking, extra = ([n for n in a if n not in b] for a, b in ((trained, given), (given, trained)))
+    parts = {"the data lacks": lacking, "the model lacks": extra}
+    found = [f"{words} {listed(names)}" for words, names in parts.items() if names]
+    return ", and ".join(found) or f"{listed(_moved(trained, given))} are in another order"

@@ -13,7 +13,7 @@ from cmlib.evaluation import Scores, encode_all, evaluating, scores_of
 from cmlib.models import ConceptModel
 from cmlib.progress import Progress
 from cmlib.recipes import Recipe, Stage, as_recipe, stages
-from cmlib.training.cards import leave_card
+from cmlib.training.cards import check_match, leave_card
 from cmlib.training.checkpoints import Checkpoint
 from cmlib.training.descent import Descent, converge_predictor
 from cmlib.training.objective import Objective
@@ -38,6 +38,7 @@ def fit(
     `checkpoint` lets an interrupted call go on. It is written after an epoch, if
     `checkpoint_seconds` have passed since the last time.
     """
+    check_match(module, data)
     recipe, where = as_recipe(recipe), device_for(module, device, data.has_images)
     saved = Checkpoint(checkpoint, checkpoint_seconds, module, data, recipe, where)
     advice = f"Lower batch_size ({recipe.batch_size}) or image_size"

@@ -9,89 +9,143 @@ from cmlib.course.provenance import read_provenance, remarks, write_provenance
 from cmlib.course.results import write_table
 from cmlib.storage import checkout
 
+FULL, NO = "full_intervention_accuracy", "not reproduced"
+
 
 def tables():
-    """Invented results on which every claim holds."""
-    columns = ["model", "concept_auc", "accuracy", "full_intervention_accuracy", "intervention_auc"]
+    """Invented results on which every claim holds, and holds alike for two seeds."""
+    columns = ["model", "concept_auc", "accuracy", FULL, "intervention_auc"]
     deaf, listening = (0.9, 0.6, 0.61, 0.6), (0.9, 0.6, 0.95, 0.8)
     results = pd.DataFrame(
         [("independent", 0.9, 0.4, 0.85, 0.6), ("dnn_control", 0.5, 0.6, 0.6, 0.6)]
-        + [(name, *deaf) for name in ("hybrid_plain", "cem_plain", "author_hybrid")]
+        + [(name, *deaf) for name in ("hybrid_plain", "hybrid_tuned", "cem_plain", "author_hybrid")]
         + [(f"{name}_lint", *listening) for name in ("hybrid", "cem", "dnn", "author_hybrid")]
         + [(f"{name}_randint", *listening) for name in ("cem", "probcbm")],
         columns=columns,
     )
-    names = ["hybrid_lint", "hybrid_plain", "hybrid_tuned"]
-    sides = {"model": names, "left": 1.0, "right": 1.0, "verdict": ["pass", "pass", "fail"]}
+    ends = results.set_index("model")[["accuracy", FULL]].set_axis([0, 1], axis=1)
+    curves = ends.rename_axis(columns="n_corrected").stack().rename("accuracy").reset_index()
+    passing = ["hybrid_lint", "hybrid_plain", "narrow_lint", "narrow_control"]
+    sides = pd.DataFrame(
+        [(name, 1.0, 0.05, "pass") for name in passing]
+        + [(name, 0.1, 0.9, "fail") for name in ("hybrid_tuned", "narrow_untrained")],
+        columns=["model", "left", "gap", "verdict"],
+    ).assign(right=1.0, must_pass=1.0, reason="the ideal encoder fails")
     others = {
-        "intervention_curves": {
-            "model": ["hybrid_lint"] * 2 + ["independent"] * 2,
-            "n_corrected": [0, 1] * 2,
-            "accuracy": [0.6, 0.9, 0.4, 0.85],
-        },
+        "intervention_curves": curves,
+        "ablation_curves": curves,
         "weight_agreement": {"model": ["hybrid_lint", "independent"], "with_data": [0.8, 0.8]},
-        "randint_sweep": {
-            "model": "cem_plain",
-            "seed": 0,
-            "randint": [0, 0.25],
-            "l_int_bits": [2.0, 1.0],
-        },
+        "randint_sweep": {"model": "cem_plain", "randint": [0, 0.25], "l_int_bits": [2.0, 1.0]},
         "sufficiency": sides,
         "localization": sides,
+        "share": {"model": ["hybrid_lint", "no_copy", "full_copy"], "share": [0.95, 1, 0.0]},
     }
-    shared = ("main_results", "ablation", "slot_alignment", "keeps_but_ignores")
-    return {name: results.copy() for name in shared} | {
-        n: pd.DataFrame(t) for n, t in others.items()
+    shared = dict.fromkeys(
+        ["main_results", "ablation", "slot_alignment", "keeps_but_ignores"], results
+    )
+    return {
+        name: pd.concat([pd.DataFrame(t).assign(seed=s) for s in (0, 1)], ignore_index=True)
+        for name, t in (shared | others).items()
     }
+
+
+def judged(claim, *changes):
+    """The claim's row of the ledger, after each (rows, values) has been written into its tables."""
+    changed = tables()
+    for rows, values in changes:
+        for table in (changed[name] for name in CLAIMS[claim].tables):
+            if "n_corrected" in rows and "n_corrected" not in table:
+                continue
+            for column in table.columns.intersection(list(values)):
+                table.loc[table.eval(rows), column] = values[column]
+    return ledger(changed).set_index("claim").loc[claim]
 
 
 def test_every_claim_can_be_reproduced():
     found = ledger(tables())
-    assert found["claim"].tolist() == [f"C{n}" for n in range(1, 13)] + ["L"]
-    assert set(found["verdict"]) == {"reproduced"}
-    assert found["ours"][0] == "60.0 against 40.0"
+    assert found["claim"].tolist() == [f"C{n}" for n in range(1, 13)] + ["L", "S"]
+    assert set(found["verdict"]) == {"reproduced"} and set(found["fragile"]) == {""}
+    first = found.iloc[0]
+    assert (first["ours"], first["control"]) == (
+        "60.0 against 40.0",
+        "reproduced: 60.0 against 40.0",
+    )
+    assert (first["chapter"], first["figure"]) == ("04_incomplete_cub", "main_results")
 
 
-FULL, NO = "full_intervention_accuracy", "not reproduced"
 CASES = [
     ("C1", "model == 'hybrid_lint'", {"accuracy": 0.45}, "partly"),
     ("C1", "model == 'hybrid_lint'", {"accuracy": 0.41}, NO),
     ("C2", "model == 'hybrid_lint'", {"concept_auc": 0.88}, "partly"),
     ("C2", "model == 'hybrid_lint'", {"concept_auc": 0.86}, NO),
-    ("C3", "model == 'hybrid_lint'", {"accuracy": 0.6}, "partly"),
-    ("C3", "model == 'hybrid_lint'", {"accuracy": 0.6, "intervention_auc": 0.5}, NO),
+    ("C3", "model == 'hybrid_lint'", {"intervention_auc": 0.5}, "partly"),
+    ("C3", "model == 'hybrid_lint'", {"accuracy": 0.6}, NO),
     ("C4", "model == 'hybrid_lint'", {"with_data": 0.6}, NO),
-    ("C5", "model == 'cem_randint'", {FULL: 0.7}, "partly"),
-    ("C5", "model.str.endswith('randint')", {FULL: 0.7}, NO),
+    ("C5", "model == 'cem_randint' and n_corrected == 0", {"accuracy": 0.94}, "reproduced"),
+    ("C5", "model == 'cem_randint' and n_corrected == 1", {"accuracy": 0.7}, "partly"),
+    ("C5", "model.str.endswith('randint') and n_corrected == 1", {"accuracy": 0.7}, NO),
     ("C6", "model == 'cem_plain'", {FULL: 0.75}, NO),
-    ("C6", "model == 'cem_plain'", {FULL: 0.3}, NO),
     ("C7", "model == 'cem_lint'", {FULL: 0.63}, NO),
     ("C8", "randint > 0", {"l_int_bits": 1.9}, "partly"),
     ("C8", "randint > 0", {"l_int_bits": 2.1}, NO),
     ("C9", "model == 'dnn_lint'", {"concept_auc": 0.6}, "partly"),
     ("C9", "model == 'dnn_control'", {"concept_auc": 0.9, FULL: 0.95}, NO),
-    ("C10", "model == 'hybrid_tuned'", {"verdict": "pass"}, "partly"),
-    ("C10", "model == 'hybrid_lint'", {"verdict": "undetermined"}, NO),
+    ("C10", "model == 'narrow_control'", {"verdict": "fail", "gap": 0.9}, "reproduced"),
+    ("C10", "model == 'narrow_lint'", {"verdict": "undetermined", "gap": 0.3}, NO),
+    ("C10", "model == 'narrow_untrained'", {"verdict": "pass"}, "untestable"),
+    ("C10", "model != ''", {"verdict": "untestable"}, "untestable"),
     ("C11", "model == 'hybrid_plain'", {FULL: 0.9}, NO),
-    ("C11", "model == 'hybrid_plain'", {"verdict": "fail", "left": 0.1}, NO),
+    ("C11", "model == 'hybrid_plain'", {"verdict": "fail", "left": 0.1, "gap": 0.9}, NO),
+    ("C11", "model == 'hybrid_plain'", {"verdict": "untestable"}, "untestable"),
     ("C12", "model == 'author_hybrid_lint'", {FULL: 0.68}, "partly"),
     ("C12", "model == 'author_hybrid'", {FULL: 0.93}, NO),
     ("C12", "model == 'author_hybrid'", {"accuracy": 0.97, FULL: 0.97}, NO),
-    ("L", "model == 'hybrid_lint'", {"verdict": "undetermined"}, NO),
+    ("L", "model == 'hybrid_lint'", {"verdict": "fail", "gap": 0.9}, NO),
+    ("L", "model != ''", {"verdict": "untestable"}, "untestable"),
+    ("S", "model == 'hybrid_lint'", {"share": 0.6}, "partly"),
+    ("S", "model == 'hybrid_lint'", {"share": 0.1}, NO),
+    ("S", "model == 'full_copy'", {"share": 0.5}, "untestable"),
+    ("S", "model == 'no_copy'", {"share": 0.5}, "untestable"),
 ]
 
 
 @pytest.mark.parametrize(("claim", "rows", "values", "verdict"), CASES)
 def test_a_rule_can_say_no(claim, rows, values, verdict):
-    changed = tables()
-    for table in (changed[name] for name in CLAIMS[claim].tables):
-        for column in table.columns.intersection(list(values)):
-            table.loc[table.eval(rows), column] = values[column]
-    assert ledger(changed).set_index("claim")["verdict"][claim] == verdict
+    assert judged(claim, (rows, values))["verdict"] == verdict
 
 
 def test_no_rule_is_left_out_above():
     assert {claim for claim, *_, verdict in CASES if verdict == NO} == set(CLAIMS)
+
+
+@pytest.mark.parametrize("claim", CLAIMS)
+def test_a_model_that_corrections_harm_earns_no_claim_about_corrections(claim):
+    """Every model starts at 90%. The claim's own models fall to 86%, and their controls to 10%."""
+    own = [CLAIMS[claim].models[0], "probcbm_randint"]
+    found = judged(
+        claim,
+        ("model != 'independent'", {"accuracy": 0.9, FULL: 0.1}),
+        (f"model in {own}", {FULL: 0.86}),
+        (f"model in {own} and n_corrected == 1", {"accuracy": 0.86}),
+    )
+    unaffected = dict.fromkeys(["C1", "C2", "C4", "C8", "C10", "L", "S"], "reproduced")
+    assert found["verdict"] == (unaffected | {"C6": "partly"}).get(claim, NO)
+
+
+def test_a_verdict_that_hangs_on_a_threshold_or_a_seed_is_marked():
+    close = judged("C1", ("model == 'hybrid_lint'", {"accuracy": 0.51}))
+    assert (close["verdict"], close["fragile"]) == ("reproduced", "partly with thresholds × 1.2")
+    uneven = judged("C1", ("model == 'hybrid_lint' and seed == 1", {"accuracy": 0.46}))
+    assert (uneven["verdict"], uneven["fragile"]) == ("reproduced", "partly on seed 1 alone")
+
+
+def test_an_untestable_verdict_gives_its_reason():
+    found = judged("L", ("model != ''", {"verdict": "untestable"}))
+    assert found["ours"] == "1.00 of 1.00 bits; but the ideal encoder fails"
+
+
+def test_a_table_of_a_condition_without_controls_is_not_judged():
+    assert ledger({"localization": tables()["localization"].drop(columns="must_pass")}).empty
 
 
 def test_a_partial_run_lists_only_what_its_own_data_can_judge(tmp_path):
@@ -135,7 +189,9 @@ def test_the_committed_ledgers_and_index_follow_from_the_committed_tables():
         stored = {table.stem: pd.read_csv(table) for table in path.parent.glob("*.csv")}
         records = read_provenance(path.parent)["chapters"].values()
         tables = {name: evidence(stored[name], r) for r in records for name in r["figures"]}
-        assert ledger(tables).to_numpy().tolist() == stored["claims"].to_numpy().tolist()
+        claims = stored["claims"].fillna("")
+        assert ledger(tables).to_numpy().tolist() == claims.to_numpy().tolist()
+        assert all((path.parent / f"{name}.png").exists() for name in claims["figure"])
     assert (figures / "README.md").read_text("utf-8") == index_page(figures)
 
 

@@ -144,7 +144,7 @@ def test_a_bad_table_is_refused_by_line_and_value(folder, file, old, new, messag
 @pytest.mark.parametrize(
     ("features", "message"),
     [
-        (np.zeros((29, 2)), "29 rows, but samples.csv has 30"),
+        (np.zeros((29, 2)), "29 rows, but the folder lists 30"),
         (np.zeros(30), r"shape \(30,\)"),
         (np.where(np.eye(30, 2, -7), np.inf, 0), "row 7 .*feature 0 is inf"),
         (np.full((30, 2), None), "Cannot read"),

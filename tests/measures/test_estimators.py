@@ -3,16 +3,19 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 import cmlib
 from cmlib import Bottleneck, InputError, measures
-from cmlib.data.aviary import aviary, aviary_world
+from cmlib.course import calibration
+from cmlib.course.results import stored_table
+from cmlib.data.aviary import aviary
 from cmlib.data.dataset import Dataset, Split
-from cmlib.measures import calibration, probes
-from cmlib.measures.estimates import compare
-from cmlib.measures.handbuilt import HandBuilt, four_cases
+from cmlib.measures import exact, probes
+from cmlib.measures.estimates import Estimate, compare
+from cmlib.measures.handbuilt import HandBuilt, four_cases, ideal_encoder
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +79,18 @@ def test_a_slot_that_also_holds_the_other_concept_leaks_one_bit(model):
         pairs["leakage"], [0, 1, 1, 0], atol=0.07
     )  # one bin straddles 0 and 1
     scores = measures.leakage_scores(model, coins())
-    assert scores == pytest.approx({"CTL": 0.5, "ICL": 1, "OIS": 0.5**0.5}, abs=0.07)
+    assert [scores["CTL"], scores["OIS"]] == pytest.approx([0.5, 0.5**0.5], abs=0.07)
+
+
+def test_icl_sets_one_slot_against_another():
+    def icl(slots):
+        return measures.leakage_scores(Reads(slots), coins())["ICL"]
+
+    assert icl(lambda x: x[:, [0, 0]]) == pytest.approx(1, abs=0.01)  # one concept in both
+    assert icl(lambda x: x[:, [1, 0]]) == pytest.approx(0, abs=0.01)  # swapped, but independent
+    # Noise that two slots share says nothing about any true concept, and still counts.
+    assert icl(lambda x: 0.6 * x[:, :2] + 0.4 * x[:, [3]]) > 0.7
+    assert icl(lambda x: 0.6 * x[:, :2] + 0.4 * x[:, 3:]) < 0.02
 
 
 def test_a_shared_residual_slips_past_the_scores_but_not_sufficiency():
@@ -118,20 +132,63 @@ def test_a_right_side_near_zero_never_passes():
     assert "near zero" in found["reason"]
 
 
-def test_the_comparison_is_two_sided_and_needs_a_narrow_interval():
-    right, wobble = torch.ones(100), torch.tensor([2.0, -2.0] * 50)
-    lefts = (0.9 * right, 0.7 * right, 1.3 * right, right + wobble)
-    assert [compare(left, right)["verdict"] for left in lefts] == [
-        "pass",
-        "fail",
-        "fail",
-        "undetermined",
-    ]
+def test_the_comparison_is_two_sided_and_needs_narrow_intervals():
+    lefts = (
+        Estimate(0.9, 0),
+        Estimate(0.7, 0),
+        Estimate(1.3, 0),
+        Estimate(1, 0.2),
+        Estimate(0.7, 0, 0, 0.2),
+    )
+    found = [compare(left, Estimate(1, 0))[0] for left in lefts]
+    assert found == ["pass", "fail", "fail", "undetermined", "undetermined"]
 
 
-def test_a_quick_subset_of_the_calibration():
-    table = calibration.calibrate("test", aviary_world(4, 0.33, 0.3), (10_000,), seed=1)
-    assert len(table) == 8 and calibration.graded(table)["close"].sum() >= 7
+@pytest.mark.parametrize("noise", [0.2, 0.33, 0.45])
+def test_share_tells_a_copy_from_a_noisy_slot(noise):
+    data = aviary(noise=noise, sizes=(1, 1, 5000))
+    ideal, copy = (
+        measures.localization(four_cases(data.world)[case], data)
+        for case in ("hidden traits", "all traits")
+    )
+    assert ideal["share"].min() >= 0.85 and copy["share"].max() <= 0.15
+    if noise > 0.2:  # the definition cannot, since its own ideal falls short
+        assert set(ideal["verdict"]) == set(copy["verdict"]) == {"untestable"}
+        assert set(copy["reason"]) == {"even the ideal encoder does not pass this test"}
+
+
+def test_without_a_known_world_the_control_is_a_model_with_no_residual():
+    data = aviary(noise=0.45, sizes=(1, 1, 2000))
+    found = measures.localization(ideal_encoder(data), replace(data, world=None))
+    assert measures.overall(found) == "untestable" and "no residual" in found["reason"][0]
+    assert found["must_pass"].equals(found["alone"]) and found["must_fail"].abs().max() < 0.05
+
+
+def test_the_missing_information_is_one_range_for_every_model():
+    data = aviary(noise=0.45, sizes=(1, 1, 2000))
+    models, unknown = four_cases(data.world).values(), replace(data, world=None)
+    found = pd.concat(measures.sufficiency(model, unknown, probes_only=True) for model in models)
+    ((low, high),) = found[["right_low", "right_high"]].drop_duplicates().to_numpy()
+    assert low < exact.missing_information(data.world).value < high == pytest.approx(2, abs=0.05)
+    assert set(found["verdict"]) == {"untestable"}  # a residual would need 1.6 of the true 1.1 bits
+
+
+def test_the_intervals_hold_the_truth_in_worlds_that_did_not_set_them():
+    """The stored table is of all the worlds. One of them is measured again, to show it is current."""
+    stored = calibration.graded(stored_table("aviary", "calibration"))
+    check, used = (stored[stored["set"] == name] for name in ("check", "calibration"))
+    assert not set(check["world"]) & set(used["world"])
+    assert check["covered"].mean() >= 0.9
+    assert check.groupby("quantity")["covered"].mean().min() >= 0.85
+
+    trial = calibration.trials()["check"][0]
+    then = check[(check["world"] == trial.name) & (check["n"] == trial.n)]
+    both = calibration.calibrate(trial).merge(then, on=["quantity", "representation"])
+    both = both[np.isclose(both["exact_x"], both["exact_y"], atol=0.003)]
+    both = both[~both["representation"].str.startswith("trained")]  # processors round differently
+    assert len(both) >= 24
+    np.testing.assert_allclose(both["low_x"].mean(), both["low_y"].mean(), atol=0.01)
+    np.testing.assert_allclose(both["high_x"].mean(), both["high_y"].mean(), atol=0.01)
 
 
 def test_measures_are_cached_by_the_representation(monkeypatch):
@@ -167,13 +224,42 @@ def test_a_constant_concept_is_a_marked_gap():
     assert measures.localization(ORACLE, data)["verdict"][1] == "undetermined"
 
 
-def test_nan_is_an_error_in_a_model_and_a_warning_in_labels():
+def test_nan_in_a_model_is_an_error():
     broken = Reads(lambda x: x[:, :2], residual=lambda x: (x - 0.5).log())
     with pytest.raises(InputError, match="NaN or infinity in its residual"):
         measures.sufficiency(broken, coins())
-    data = coins()
-    data.test.c[20:50, 0] = torch.nan
-    with pytest.warns(UserWarning, match="Leaving out 30 of 3000"):
-        assert measures.task_leakage(ORACLE, data)["true"].tolist() == pytest.approx(
-            [1, 1], abs=0.01
-        )
+
+
+def with_gaps(data, share=0.2):
+    generator = torch.Generator().manual_seed(1)
+    for split in (data.train, data.val, data.test):
+        split.c[torch.rand(split.c.shape, generator=generator) < share] = torch.nan
+    return data
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("known", [True, False], ids=["a known world", "a table with gaps"])
+def test_missing_labels_cost_no_rows(known):
+    data = with_gaps(aviary(sizes=(1, 1, 5000)))
+    model, world = ideal_encoder(data), data.world
+    data = data if known else replace(data, world=None)
+    trait = exact.missing_information(world).value / 2  # what the input says about one trait
+
+    # Beyond the labels that exist, it knows two hidden traits and on average one unlabelled one.
+    found = measures.sufficiency(model, data, probes_only=True).iloc[0]
+    assert found["n"] == 5001
+    assert [found["left"], found["right"]] == pytest.approx([3 * trait] * 2, abs=0.1)
+    assert found["right_high"] == pytest.approx(3, abs=0.07)
+    found = measures.localization(model, data)
+    np.testing.assert_allclose(found[["left", "right", "n"]], [[trait, 1, 5001]] * 5, atol=0.07)
+    task = measures.task_leakage(model, data)
+    np.testing.assert_allclose(task[["learnt", "true"]], [[trait, 1]] * 5, atol=0.06)
+    pairs = measures.concept_leakage(model, data).query("concept != about")
+    assert pairs["leakage"].abs().max() < 0.02
+    assert measures.conflict(model, data)["follows_slots"].min() > 0.98
+
+
+def test_a_gap_is_not_mistaken_for_a_leak():
+    data = with_gaps(coins(lambda c, hidden: 2 * c[:, 0] + hidden), 0.4)  # not fixed per class
+    task = measures.task_leakage(ORACLE, data)
+    np.testing.assert_allclose(task[["true", "leakage"]], [[1, 0], [0, 0]], atol=0.03)

@@ -12,10 +12,13 @@ from PIL import Image
 from cmlib.course import plots
 from cmlib.course.explorers import views
 from cmlib.course.explorers.scene import Scene
+from cmlib.course.fonts import use_fonts_for
 from cmlib.data import BUILT_IN
 from cmlib.data.dataset import Dataset
 from cmlib.errors import InputError
 from cmlib.models import ConceptModel
+
+OWN_GUESS = -1  # a menu's value while nobody has chosen from it
 
 
 class InterventionExplorer(views.Shown):
@@ -29,7 +32,9 @@ class InterventionExplorer(views.Shown):
     ) -> None:
         self.scene = scene = Scene(models, data, split)
         self._open = data.pictures.get(split)
-        # A saved notebook gets passed around, so its still picture holds drawings but no photos.
+        self._texts = data.about[split]["text"].tolist() if split in data.about else []
+        use_fonts_for([*data.class_names, *data.concept_names])
+        # A saved notebook gets passed around, so its still picture holds drawings, but no photo or text.
         self._may_be_saved = data.name in BUILT_IN and (data.has_images or not data.backbone)
         self._moving = False  # True while the code, and not the user, moves the sliders
         self._values = torch.full((len(scene.concept_names),), torch.nan)
@@ -48,11 +53,14 @@ class InterventionExplorer(views.Shown):
             group: _button("Correct", partial(self.correct, members))
             for group, members in scene.groups.items()
         }
-        self.sliders = [w.FloatSlider(min=0, max=1, step=0.01) for _ in self._values]
-        for concept, slider in enumerate(self.sliders):
-            slider.layout = w.Layout(flex="1 1 150px", min_width="150px")
-            slider.observe(partial(self._moved, concept), "value")
-        self._truths = [w.HTML(layout={"flex": "0 0 105px"}) for _ in self.sliders]
+        # A group of exclusive values has one menu, and any other concept a slider of its own.
+        self._menus = {group: self._menu(scene.groups[group]) for group in data.exclusive_groups}
+        in_menus = {i for group in self._menus for i in scene.groups[group]}
+        self._sliders = {i: self._slider(i) for i in range(len(self._values)) if i not in in_menus}
+        self.sliders = [*self._sliders.values(), *self._menus.values()]
+        self._truths: dict[Any, w.HTML] = {
+            key: w.HTML(layout={"flex": "0 0 150px"}) for key in (*self._sliders, *self._menus)
+        }
         self._image = w.Image(layout={"max_width": "190px", "max_height": "190px"})
         self._image.layout.object_fit = "contain"
         self._label = w.HTML()
@@ -62,21 +70,40 @@ class InterventionExplorer(views.Shown):
         self.widget = self._arranged()
         self.reset()
 
+    def _slider(self, concept: int) -> w.FloatSlider:
+        slider = w.FloatSlider(min=0, max=1, step=0.01)
+        slider.layout = w.Layout(flex="1 1 150px", min_width="150px")
+        slider.observe(partial(self._moved, concept), "value")
+        return slider
+
+    def _menu(self, members: list[int]) -> w.Dropdown:
+        values = [(self._value_name(i), i) for i in members]
+        menu = w.Dropdown(options=[("each model's own guess", OWN_GUESS), *values])
+        menu.layout = w.Layout(flex="1 1 150px", min_width="150px")
+        menu.observe(partial(self._chosen, members), "value")
+        return menu
+
+    def _value_name(self, concept: int) -> str:
+        return self.scene.concept_names[concept].partition("::")[2].replace("_", " ")
+
     def _arranged(self) -> w.Widget:
         groups = []
         for group, members in self.scene.groups.items():
-            rows = []
-            for i in members:
-                name = self.scene.concept_names[i]
-                text = plots.short(name.partition("::")[2] if len(members) > 1 else name)
-                label = _text(text, title=name)
-                rows.append(w.HBox([label, self.sliders[i], self._truths[i]]))
-            if len(members) > 1:
-                rows.insert(0, w.HBox([_text(plots.short(group), "b"), self.group_buttons[group]]))
+            heading, button = _text(plots.short(group), "b", group), self.group_buttons[group]
+            if group in self._menus:
+                rows = [[heading, self._menus[group], self._truths[group], button]]
+            elif len(members) == 1:
+                name = self.scene.concept_names[i := members[0]]
+                rows = [
+                    [_text(plots.short(name), "b", name), self._sliders[i], self._truths[i], button]
+                ]
             else:
-                rows[0].children += (self.group_buttons[group],)
-            groups.append(w.VBox(rows, layout={"flex": "0 0 auto"}))
-        sliders = w.VBox(groups, layout={"flex": "1", "max_height": "270px", "overflow": "auto"})
+                rows = [[heading, button]]
+                rows += [
+                    [_text(self._value_name(i)), self._sliders[i], self._truths[i]] for i in members
+                ]
+            groups.append(w.VBox(list(map(w.HBox, rows)), layout={"flex": "0 0 auto"}))
+        sliders = w.VBox(groups, layout={"flex": "1", "max_height": "720px", "overflow": "auto"})
         sample = w.VBox([self._image] * bool(self._open) + [self._label])
         sample.layout.flex = "0 0 205px"
         bar = w.HBox([self.sample, *self.buttons.values()])
@@ -88,15 +115,23 @@ class InterventionExplorer(views.Shown):
         index, scene = self.sample.value, self.scene
         if self._open:
             self._image.value = views.png(self._thumbnail())
-        name = escape(scene.class_names[scene.y[index]])
-        self._label.value = (
-            f'<div style="line-height:1.4;overflow-wrap:anywhere">True class: <b>{name}</b></div>'
-        )
-        for mark, truth in zip(self._truths, scene.c[index].tolist(), strict=True):
-            word = {0: "absent", 1: "present"}.get(truth, f"{truth:.2f}".replace("nan", "unknown"))
-            mark.value = f"truth: <b>{word}</b>"
+        text = f"<p><i>“{views.as_text(self._texts[index])}”</i></p>" if self._texts else ""
+        name = views.as_text(scene.class_names[scene.y[index]])
+        style = "line-height:1.4;overflow-wrap:break-word"
+        self._label.value = f'<div style="{style}">{text}True class: <b>{name}</b></div>'
+        for key, mark in self._truths.items():
+            mark.value = f"truth: <b>{views.as_text(self._truth(index, key))}</b>"
         self._values[:] = torch.nan
         self._update()
+
+    def _truth(self, index: int, key: int | str) -> str:
+        """In words, for a concept's index or an exclusive group's name."""
+        c = self.scene.c[index]
+        if isinstance(key, str):
+            present = [self._value_name(i) for i in self.scene.groups[key] if c[i] == 1]
+            return present[0] if present else "not labelled"
+        words = {0.0: "absent", 1.0: "present"}
+        return "not labelled" if c[key].isnan() else words.get(c[key].item(), f"{c[key]:.2f}")
 
     def correct(self, concepts: Iterable[int]) -> None:
         """Set these concepts to their true values, where those are known."""
@@ -115,13 +150,23 @@ class InterventionExplorer(views.Shown):
             self._values[concept] = change["new"]
             self._draw()
 
+    def _chosen(self, members: list[int], change: Any) -> None:
+        """Naming one value sets the whole group."""
+        if not self._moving:
+            chosen = (torch.tensor(members) == change["new"]).float()
+            self._values[members] = torch.nan if change["new"] == OWN_GUESS else chosen
+            self._draw()
+
     def _update(self) -> None:
         self._moving = True
-        places = torch.where(
-            self._values.isnan(), self.scene.start(self.sample.value), self._values
-        )
-        for slider, place in zip(self.sliders, places.tolist(), strict=True):
-            slider.value = place
+        start = self.scene.start(self.sample.value)
+        places = torch.where(self._values.isnan(), start, self._values).tolist()
+        for concept, slider in self._sliders.items():
+            slider.value = round(places[concept], 2)  # on a step, so a browser has nothing to round
+        for group, menu in self._menus.items():
+            menu.value = next(
+                (i for i in self.scene.groups[group] if self._values[i] == 1), OWN_GUESS
+            )
         self._moving = False
         self._draw()
 

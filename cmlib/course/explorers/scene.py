@@ -11,6 +11,7 @@ from cmlib.data.dataset import Dataset
 from cmlib.errors import InputError
 from cmlib.evaluation import encode_all
 from cmlib.models import Bottleneck, ConceptModel
+from cmlib.training.cards import check_match
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Scene:
     def __init__(self, models: Mapping[str, ConceptModel], data: Dataset, split: str) -> None:
         if not isinstance(models, Mapping) or not models:
             raise InputError("Give the explorer a dict with at least one name and model.")
+        for model in models.values():
+            check_match(model, data)
         self.models = {name: copy.deepcopy(model).eval() for name, model in models.items()}
         self.concept_names, self.class_names = list(data.concept_names), list(data.class_names)
         self.groups, samples = data.groups, data.split(split)

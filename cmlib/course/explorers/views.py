@@ -33,6 +33,11 @@ class Shown:
         return self.widget._repr_mimebundle_() | still
 
 
+def as_text(text: str) -> str:
+    """HTML that shows a user's text as it is. In a span of its own, a $ cannot start a formula."""
+    return escape(text).replace("$", "<span>$</span>")
+
+
 def png(picture: Figure | Image.Image) -> bytes:
     buffer = io.BytesIO()
     if isinstance(picture, Figure):

@@ -91,8 +91,6 @@ def load_backbone(name: str, pretrained: bool = True) -> Backbone:
                 network.load_state_dict(_torchvision_weights())
             return Backbone(network)
         network = timm.create_model(name, pretrained=pretrained, num_classes=0)
-    except ImportError as error:
-        raise InputError(f'{name} needs an extra: run pip install ".[dinov2]".') from error
     except Exception as error:  # the hub clients raise many kinds
         reason = str(error).partition("\n")[0]
         raise InputError(f"Cannot get the pretrained weights of {name}: {reason}") from error

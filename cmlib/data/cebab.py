@@ -1,0 +1,85 @@
+"""CEBaB (Abraham et al., 2022): restaurant reviews with a rating, and opinions on four aspects.
+
+Mechanical Turk workers edited reviews from OpenTable, and labelled them. The licence is CC BY 4.0.
+"""
+
+import json
+import os
+import zipfile
+import zlib
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from cmlib.data.archives import download
+from cmlib.data.assembly import assemble
+from cmlib.data.concepts import read_concepts
+from cmlib.data.dataset import Dataset
+from cmlib.data.labels import number_classes
+from cmlib.data.texts import SENTENCE_ENCODER, text_features
+from cmlib.errors import InputError
+from cmlib.storage import cache_dir, locked
+
+URL = (
+    "https://raw.githubusercontent.com/CEBaBing/CEBaB/"
+    "40e68518fe66a3b5e53b52741c5b180c8a096295/CEBaB-v1.1.zip"
+)
+SHA256 = "afe8ebcb5d18f33297512cd5c7e05f1590b82fb0683367042454c3eda7d5c6ae"
+# The archive's other two training files overlap this one.
+FILES = {"train": "train_inclusive.json", "val": "dev.json", "test": "test.json"}
+ASPECTS = {f"{name}_aspect_majority": name for name in ("food", "ambiance", "service", "noise")}
+ABOUT = ["description", "original_id", "is_original", "edit_type"]
+UNDECIDED = "no majority"  # unlike "unknown", which says that the review does not mention it
+
+
+def is_cebab(path: Path) -> bool:
+    """A zip file is taken for CEBaB's, and so is a folder that it was unpacked to."""
+    unpacked = (path / FILES["train"]).is_file() or (path / "CEBaB-v1.1").is_dir()
+    return unpacked or (path.is_file() and path.suffix.lower() == ".zip")
+
+
+def load_cebab(source: Path | None, backbone: str | None, device: str) -> Dataset:
+    """From the zip or its folder, or with no `source`, from the download."""
+    rows = _read(source or _downloaded())
+    rows = rows[rows["review_majority"] != UNDECIDED]
+    class_names, y = number_classes(rows["review_majority"], "CEBaB")
+    opinions = rows[list(ASPECTS)].rename(columns=ASPECTS).replace(UNDECIDED, "").fillna("")
+    concept_names, c = read_concepts(opinions)
+    backbone = backbone or SENTENCE_ENCODER
+    x = text_features(rows["description"].tolist(), backbone, device)
+    data = assemble(
+        "cebab", backbone, x, c, y, rows["split"].to_numpy(), concept_names, class_names
+    )
+    about = rows[ABOUT].rename(columns={"description": "text"}).groupby(rows["split"])
+    return replace(data, about={str(split): own.reset_index(drop=True) for split, own in about})
+
+
+def _read(source: Path) -> pd.DataFrame:
+    try:
+        root = source if source.is_dir() else zipfile.Path(source)
+        root = root / "CEBaB-v1.1" if (root / "CEBaB-v1.1").exists() else root
+        tables = [
+            pd.DataFrame(json.loads((root / name).read_bytes())).assign(split=split)
+            for split, name in FILES.items()
+        ]
+        return pd.concat(tables, ignore_index=True)[["split", "review_majority", *ASPECTS, *ABOUT]]
+    except (OSError, KeyError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"{source} is not a whole copy of CEBaB-v1.1.zip, which holds "
+            f"{', '.join(FILES.values())} ({error}). If it is a dataset folder, unpack it first."
+        ) from error
+
+
+def _downloaded() -> Path:
+    archive = cache_dir() / "CEBaB-v1.1.zip"
+    with locked(archive):
+        try:
+            if not archive.exists():
+                download(os.environ.get("CMLIB_CEBAB_URL", URL), SHA256, archive)
+        except InputError as error:
+            raise InputError(
+                f"{error}\nTo supply CEBaB yourself, get CEBaB-v1.1.zip from "
+                "https://github.com/CEBaBing/CEBaB, and give its path as the data set."
+            ) from error
+    return archive

@@ -1,0 +1,101 @@
+"""From columns of text to concepts. A column of words becomes a group of exclusive values."""
+
+import math
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from cmlib.data.tables import natural, plain
+from cmlib.errors import InputError, listed
+
+TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null"}
+NONE = "none"  # missing among numbers, but a value among words such as "mild" and "severe"
+MAX_VALUES = 100  # a column with more different words than this is free text, or an id
+
+
+def read_concepts(table: pd.DataFrame) -> tuple[list[str], np.ndarray]:
+    """The concepts' names, and their values (n, k) from 0 to 1, with NaN for a missing label."""
+    names: list[str] = []
+    blocks = [np.empty((len(table), 0))]
+    for name, column in table.items():
+        cells = column.map({cell: plain(cell).lower() for cell in column.unique()})
+        numbers = {cell: _number(cell) for cell in cells.unique()}
+        if None in numbers.values():
+            group, block = _words(str(name), cells)
+        else:
+            group, block = [str(name)], _numbers(str(name), cells, cells.map(numbers).astype(float))
+        names += group
+        blocks.append(block)
+    for name in pd.Index(names)[pd.Index(names).duplicated()]:
+        raise InputError(f"The concept {name!r} appears twice.")
+    return names, np.hstack(blocks).astype(np.float32)
+
+
+def _number(cell: str) -> float | None:
+    if cell in MISSING or cell == NONE:
+        return math.nan
+    try:
+        return TRUTH[cell] if cell in TRUTH else float(cell.replace(",", ".").replace("−", "-"))
+    except ValueError:
+        return None
+
+
+def _numbers(name: str, cells: pd.Series, values: pd.Series) -> np.ndarray:
+    found = set(values.dropna())
+    if -1 in found and found <= {-1, 0, 1}:
+        if 0 in found:
+            raise InputError(
+                f"{(values == -1).idxmax()}: {name} holds both -1 and 0, which is ambiguous: either "
+                "could mean absent, and the other unsure. Write 0 for absent and 1 for present. For "
+                '"unsure", leave the cell empty, or write 0.5.'
+            )
+        values = values.clip(lower=0)
+    for place, cell in cells[(values < 0) | (values > 1)].items():
+        raise InputError(
+            f"{place}: {name} is {cell!r}, but a concept must be a number from 0 to 1, or a word. "
+            "To turn a measurement into concepts, compare it with a threshold and write yes or no, "
+            "or cut it into ranges and name them, such as low, normal and high. Write codes as words too."
+        )
+    return values.to_numpy()[:, None]
+
+
+def _words(name: str, cells: pd.Series) -> tuple[list[str], np.ndarray]:
+    known = ~cells.isin(MISSING)
+    words = sorted(cells[known].unique(), key=natural)
+    others = [word for word in words if _number(word) is None]
+    if any(_number(word) is not None and word not in (*TRUTH, NONE) for word in words):
+        raise InputError(
+            f"{(cells == others[0]).idxmax()}: {name} is {others[0]!r}, but other rows hold numbers. "
+            "Use only numbers from 0 to 1 or only words, and leave a missing label empty."
+        )
+    if len(words) > MAX_VALUES:
+        raise InputError(
+            f"{name} holds {len(words)} different words, such as {listed(words[:2])}, so it looks "
+            f"like an id or free text. A concept may have {MAX_VALUES} values."
+        )
+    if sum(word in TRUTH for word in words) > 1:
+        warnings.warn(
+            f"{name} holds {listed(others)} beside yes and no, so it is read as a group of "
+            f"{len(words)} values. If that means a missing label, leave the cell empty.",
+            stacklevel=2,
+        )
+    one_hot = cells.to_numpy(object)[:, None] == np.array(words, object)
+    group = name.removeprefix("concept::").replace("::", " ")
+    return [f"{group}::{word}" for word in words], np.where(
+        known.to_numpy()[:, None], one_hot, np.nan
+    )
+
+
+def warn_of_unlearnable(names: list[str], c: np.ndarray) -> None:
+    """A blank is a missing label. Where it was meant as "absent", nothing can be learnt."""
+    gaps = np.isnan(c)
+    empty = gaps.all(0)
+    only_ones = gaps.any(0) & ~empty & (gaps | (c == 1)).all(0)
+    for columns, problem in (
+        (empty, "These concepts have no label at all: {}."),
+        (only_ones, "These concepts are only ever 1 or empty: {}. If empty means absent, write 0."),
+    ):
+        if columns.any():
+            warnings.warn(problem.format(listed(np.array(names)[columns], 20)), stacklevel=2)

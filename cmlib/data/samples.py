@@ -1,0 +1,57 @@
+"""Finding a folder's table of samples: samples.csv, or one table for each split."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from cmlib.data.dataset import SPLITS
+from cmlib.data.splits import SPLIT_NAMES
+from cmlib.data.tables import plain, read_table
+from cmlib.errors import InputError, listed
+
+TABLES = (".csv", ".tsv")
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """Without hidden files, and the lock files that a spreadsheet leaves."""
+    return sorted(f for f in folder.glob("*") if f.is_file() and f.name[0] not in ".~")
+
+
+def find_samples(source: Path) -> dict[Path, str]:
+    """Each table of samples, and the split that its name gives it, if any. Empty if there is none."""
+    if source.is_file():
+        return {source: ""} if source.suffix.lower() in TABLES else {}
+    tables = [file for file in visible_files(source) if file.suffix.lower() in TABLES]
+    for file in (source / "samples.csv", *tables):
+        if file.stem.lower() == "samples" and file.is_file():
+            return {file: ""}
+    found: dict[Path, str] = {}
+    for split in SPLITS:
+        endings = tuple(word for word, meaning in SPLIT_NAMES.items() if meaning == split)
+        files = [file for file in tables if file.stem.lower().endswith(endings)]
+        if len(files) > 1:
+            raise InputError(
+                f"{source} has several {split} tables: {listed(f.name for f in files)}. Keep one."
+            )
+        found |= dict.fromkeys(files, split)
+    return found if "train" in found.values() else {}
+
+
+def read_samples(files: dict[Path, str]) -> pd.DataFrame:
+    """The tables as one, with a `split` column."""
+    tables: list[pd.DataFrame] = []
+    for file, split in files.items():
+        table = read_table(file)
+        if tables:  # letter case and spacing may differ from the first table's
+            first = {column_key(name): name for name in tables[0]}
+            table = table.rename(columns={n: first.get(column_key(n), n) for n in table})
+        marks = table.get("split", table["label"].str[:0])
+        if split:
+            for place, mark in marks[~marks.str.lower().map(SPLIT_NAMES).isin(["", split])].items():
+                raise InputError(f"{place}: split is {mark!r}, but the file's name says {split}.")
+        tables.append(table.assign(split=split or marks))
+    return pd.concat(tables)
+
+
+def column_key(name: str) -> str:
+    return plain(name).lower()

@@ -1,0 +1,53 @@
+"""A frozen sentence encoder, which turns a text into a vector."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from cmlib.devices import choose_device
+from cmlib.errors import InputError
+from cmlib.progress import Progress
+from cmlib.storage import cache_dir, cached, digest
+from cmlib.versions import code_version
+
+SENTENCE_ENCODER = "all-MiniLM-L6-v2"
+BATCH = 64
+
+
+def text_features(texts: Sequence[str], name: str, device: str = "auto") -> np.ndarray:
+    """A row for each text: the mean of its tokens' vectors. They are extracted once, and cached."""
+
+    def extract(file: Path) -> None:
+        np.save(file, embed(texts, name, device))
+
+    key = digest(name, list(texts), code_version(__name__))
+    return cached(cache_dir() / "features" / f"{key}.npy", extract, np.load)
+
+
+def embed(texts: Sequence[str], name: str, device: str = "auto") -> np.ndarray:
+    """`name` is one of sentence-transformers' models, or any text model's hub name or folder."""
+    from transformers import AutoModel, AutoTokenizer  # slow to import
+
+    source = name if "/" in name or Path(name).is_dir() else f"sentence-transformers/{name}"
+    try:
+        tokenizer, network = (
+            AutoTokenizer.from_pretrained(source),
+            AutoModel.from_pretrained(source),
+        )
+    except Exception as error:  # the hub clients raise many kinds
+        reason = str(error).partition("\n")[0]
+        raise InputError(
+            f"Cannot get the sentence encoder {name!r}. The default is {SENTENCE_ENCODER}. {reason}"
+        ) from error
+    where = choose_device(device)
+    network = network.eval().to(where)
+    order, rows = np.argsort([len(text) for text in texts], kind="stable"), []  # less padding
+    for start in Progress(f"{name}: batches", range(0, len(texts), BATCH)):
+        batch = [texts[i] for i in order[start : start + BATCH]]
+        tokens = tokenizer(batch, padding=True, truncation=True, return_tensors="pt").to(where)
+        with torch.no_grad():
+            vectors, real = network(**tokens).last_hidden_state, tokens["attention_mask"][..., None]
+        rows.append(((vectors * real).sum(1) / real.sum(1)).float().cpu())
+    return torch.cat(rows).numpy()[order.argsort()]

@@ -1,0 +1,139 @@
+import hashlib
+import json
+import zipfile
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import cmlib
+from cmlib import InputError, load_dataset
+from cmlib.course import edits
+from cmlib.data import cebab
+from cmlib.data.texts import SENTENCE_ENCODER, embed
+
+# An original and its edits: the aspect that was changed, the rating, the food and the service.
+FAMILY = [
+    (None, "2", "Negative", "unknown"),
+    ("food", "5", "Positive", "unknown"),
+    ("food", "no majority", "unknown", "unknown"),
+    ("food", "1", "Negative", ""),
+    ("service", "3", "Negative", "no majority"),
+]
+
+
+@pytest.fixture
+def archive(tmp_path):
+    (tmp_path / "served").mkdir()
+    with zipfile.ZipFile(path := tmp_path / "served" / "CEBaB-v1.1.zip", "w") as file:
+        for name in cebab.FILES.values():
+            rows = [
+                dict(zip(cebab.ASPECTS, (food, "Positive", service, "Negative"), strict=True))
+                | {"description": f"An <b>invented</b> text, {i}", "review_majority": rating}
+                | {"original_id": str(i), "is_original": not edit, "edit_type": edit}
+                for i in range(4)
+                for edit, rating, food, service in FAMILY
+            ]
+            file.writestr(f"CEBaB-v1.1/{name}", json.dumps(rows))
+    return path
+
+
+@pytest.fixture(autouse=True)
+def lengths_for_features(monkeypatch):
+    monkeypatch.setattr(
+        "cmlib.data.texts.embed", lambda texts, *_: np.float32([[len(t)] for t in texts])
+    )
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    servers = []
+
+    def start(file):
+        handler = partial(SimpleHTTPRequestHandler, directory=file.parent)
+        servers.append(server := ThreadingHTTPServer(("127.0.0.1", 0), handler))
+        Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("CMLIB_CEBAB_URL", f"http://127.0.0.1:{server.server_port}/{file.name}")
+
+    yield start
+    for server in servers:
+        server.shutdown()
+
+
+def test_unknown_is_a_value_and_no_majority_a_gap(archive, tmp_path):
+    data = load_dataset(archive)
+    assert (data.name, data.backbone, len(data.test)) == ("cebab", SENTENCE_ENCODER, 16)
+    assert data.class_names == ["1", "2", "3", "5"]
+    (service,) = data.groups["service"]
+    assert data.concept_names[service] == "service::unknown"
+    np.testing.assert_equal(data.test.c[:4, service].numpy(), [1, 1, np.nan, np.nan])
+    zipfile.ZipFile(archive).extractall(tmp_path / "unpacked")
+    assert load_dataset(tmp_path / "unpacked").fingerprint == data.fingerprint
+
+
+def test_the_download_is_held_to_its_hash(archive, serve, monkeypatch, cache):
+    serve(archive)
+    with pytest.raises(InputError, match="(?s)wrong hash.*To supply CEBaB yourself"):
+        load_dataset("cebab")
+    assert not (cache / archive.name).exists()
+    monkeypatch.setattr(cebab, "SHA256", hashlib.sha256(archive.read_bytes()).hexdigest())
+    assert load_dataset("cebab").fingerprint == load_dataset(archive).fingerprint
+
+
+def test_a_broken_zip_is_named(archive):
+    archive.write_bytes(archive.read_bytes()[:500])
+    with pytest.raises(InputError, match="not a whole copy of CEBaB"):
+        load_dataset(archive)
+
+
+def test_only_an_edit_that_changed_its_aspect_is_a_pair(archive):
+    pairs = edits.edit_pairs(load_dataset(archive))
+    assert pairs.to_numpy().tolist() == [[4 * i, 4 * i + 1, "food", 2] for i in range(4)]
+
+
+def test_predicting_no_change_scores_0_and_intervals_resample_originals():
+    real = np.random.default_rng(0).integers(-3, 4, 60)
+    once = pd.DataFrame({"original": range(60), "change": real})
+    guesses = {"none": 0 * real, "half": real / 2, "up": 0 * real + 1}
+    found = edits.scored(once, {name: each[None] for name, each in guesses.items()})
+    np.testing.assert_allclose(found[["explained", "size"]][:2], [[0, 0], [0.75, 0.5]], atol=1e-9)
+    repeated = edits.scored(
+        pd.concat([once] * 9), {n: np.tile(g, 9)[None] for n, g in guesses.items()}
+    )
+    assert repeated["explained_low"][2] == pytest.approx(found["explained_low"][2])  # no narrower
+
+
+def test_the_explorer_shows_the_review_as_text_and_one_menu_for_an_aspect(archive):
+    data = load_dataset(archive)
+    model = cmlib.train(data, cmlib.Recipe(hidden=8, epochs=1))
+    explorer = cmlib.InterventionExplorer({"mine": model}, data)
+    assert "An &lt;b&gt;invented&lt;/b&gt; text" in explorer._label.value
+    menu, index = explorer.sliders[-1], explorer.sample.value
+    assert [text for text, _ in menu.options[1:]] == ["negative", "positive"]
+    menu.label = "positive"
+    b = model.intervene(model.encode(data.test.x[[index]]), [0, 1, np.nan, np.nan, np.nan])
+    expected = model.predict(b).softmax(1)[0].detach()
+    np.testing.assert_allclose(explorer.readings["mine"].probabilities, expected, atol=1e-5)
+
+
+def test_a_text_has_the_same_features_beside_longer_ones():
+    texts = ["A long, slow dinner by the harbour, with music.", "Cold soup.", "The soup was cold."]
+    together = embed(texts, SENTENCE_ENCODER)
+    np.testing.assert_allclose(together[1], embed(texts[1:2], SENTENCE_ENCODER)[0], atol=1e-4)
+    similar = np.corrcoef(together)
+    assert together.shape == (3, 384) and similar[1, 2] > similar[1, 0] + 0.3
+
+
+def test_the_published_file(real_data, serve):
+    file = real_data.parent / "cebab" / "CEBaB-v1.1.zip"
+    if not file.exists():
+        pytest.skip("there is no cebab/CEBaB-v1.1.zip beside CMLIB_TEST_DATA")
+    serve(file)
+    data = load_dataset("cebab")
+    splits = data.train, data.val, data.test
+    assert [len(split) for split in splits] == [9848, 1673, 1689]
+    assert [int((~split.c.isnan().any(1)).sum()) for split in splits] == [3311, 478, 399]
+    assert data.exclusive_groups == ["food", "ambiance", "service", "noise"]
