@@ -16,7 +16,7 @@ BENCHMARKS = {
         *(features.one_fit, features.sweep, features.curve, features.scaling),
         features.gpu_small_fits,
         *(pictures.l_int_cost, pictures.extraction, pictures.gpu_step),
-        *(tools.slider, tools.audit),
+        *(tools.slider, tools.audit, tools.large_audit),
     )
 }
 

@@ -9,6 +9,9 @@ the Independent CBM and the Hybrid + L_int. The full-sized recipe is shown for c
 import sys
 from dataclasses import replace
 from itertools import product
+from typing import Any
+
+import pandas as pd
 
 import cmlib
 from cmlib.course.experiments import evaluate
@@ -18,22 +21,25 @@ SETTINGS = [*product([256], (0.1, 0.3, 0.5), (8, 15)), (512, 0.5, 60)]
 SCORES = ["accuracy", "full_intervention_accuracy"]
 
 
-def main(source: str = "cebab") -> None:
-    data, jobs = cmlib.load_dataset(source), {}
-    for (hidden, dropout, epochs), name, seed in product(
-        SETTINGS, ("independent", "hybrid_lint"), (0, 1)
-    ):
-        recipe = replace(
-            cmlib.PRESETS[name], hidden=hidden, dropout=dropout, epochs=epochs, seed=seed
-        )
-        jobs[f"{name}: hidden={hidden}, dropout={dropout}, epochs={epochs}", seed] = Job(
-            data, recipe
+def on_validation(data: cmlib.Dataset, names: list[str], settings: list[Any]) -> pd.DataFrame:
+    jobs = {}
+    for (hidden, dropout, epochs), name, seed in product(settings, names, (0, 1)):
+        changes = {"hidden": hidden, "dropout": dropout, "epochs": epochs}
+        jobs[f"{name}| {changes}", seed] = Job(
+            data, replace(cmlib.PRESETS[name], seed=seed, **changes)
         )
     fits = dict(zip(jobs, train_all(list(jobs.values())), strict=True))
     results = evaluate(fits, data, split="val")[0]
-    results[["model", "setting"]] = results["model"].str.split(": ", expand=True)
-    table = 100 * results.pivot_table(SCORES, "setting", "model")
-    print(table.assign(mean=table.mean(axis=1)).round(1).to_string())
+    results[["model", "setting"]] = results["model"].str.split("|", expand=True)
+    return 100 * results.pivot_table(SCORES, "setting", "model")
+
+
+def main(source: str = "cebab") -> None:
+    data = cmlib.load_dataset(source)
+    table = on_validation(data, ["independent", "hybrid_lint"], SETTINGS)
+    print(table.round(1).to_string(), "\nChosen:", table.mean(axis=1).idxmax())
+    others = ["cem_randint", "probcbm_randint"]  # they must not be starved by that choice
+    print(on_validation(data, others, [(256, 0.3, 8), (256, 0.3, 20)]).round(1).to_string())
 
 
 if __name__ == "__main__":

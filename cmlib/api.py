@@ -1,5 +1,6 @@
 """What `import cmlib` offers."""
 
+from cmlib.course.comparison import compare
 from cmlib.course.explorers import InterventionExplorer
 from cmlib.data import load_dataset
 from cmlib.data.arrays import make_dataset
@@ -13,6 +14,7 @@ from cmlib.models import Bottleneck, ConceptModel
 from cmlib.recipes import PRESETS, Recipe, end_to_end
 from cmlib.training import fit
 from cmlib.training.saving import load, save
+from cmlib.training.using import predict
 
 __all__ = [
     "PRESETS",
@@ -23,6 +25,7 @@ __all__ = [
     "InterventionExplorer",
     "Recipe",
     "audit",
+    "compare",
     "end_to_end",
     "fit",
     "intervention_curve",
@@ -30,6 +33,7 @@ __all__ = [
     "load",
     "load_dataset",
     "make_dataset",
+    "predict",
     "save",
     "train",
 ]

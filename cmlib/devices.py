@@ -68,6 +68,8 @@ def half_precision(device: torch.device, cpu_bf16: bool = False) -> torch.dtype 
 
 def has_room(tensor: Tensor, device: torch.device) -> bool:
     """Whether to keep a whole split on the device, or else send it over one batch at a time."""
+    if not isinstance(tensor, Tensor):  # it is read from its source as it is needed
+        return False
     if device.type == "cuda":
         return tensor.nbytes < torch.cuda.mem_get_info(device)[0] / 2
     return device.type == "cpu" or tensor.nbytes < 2**30

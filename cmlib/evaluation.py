@@ -44,9 +44,10 @@ def encode_all(model: ConceptModel, *inputs: Tensor) -> Bottleneck:
     return replace(parts[0], **{n: torch.cat([vars(part)[n] for part in parts]) for n in present})
 
 
-def accuracy(logits: Tensor, y: Tensor) -> float:
+def accuracy(logits: Tensor, y: Tensor, class_weights: Tensor | None = None) -> float:
     guesses = logits.detach().float().cpu().numpy().argmax(1)  # many times faster than torch's
-    return float((guesses == y.cpu().numpy()).mean())
+    weights = None if class_weights is None else class_weights[y].cpu().numpy()
+    return float(np.average(guesses == y.cpu().numpy(), weights=weights))
 
 
 def column_auc(scores: Tensor, c: Tensor) -> np.ndarray:
@@ -82,13 +83,15 @@ def validate(model: ConceptModel, split: Split) -> Scores:
     return scores_of(model, b, split.c.to(b.probs.device), split.y.to(b.probs.device))
 
 
-def scores_of(model: ConceptModel, b: Bottleneck, c: Tensor, y: Tensor) -> Scores:
+def scores_of(
+    model: ConceptModel, b: Bottleneck, c: Tensor, y: Tensor, class_weights: Tensor | None = None
+) -> Scores:
     with evaluating(model):
         alone, corrected = model.predict(b), model.predict(model.intervene(b, c, None))
     return {
         "concept_auc": concept_auc(b, c),
-        "accuracy": accuracy(alone, y),
-        "full_intervention_accuracy": accuracy(corrected, y),
+        "accuracy": accuracy(alone, y, class_weights),
+        "full_intervention_accuracy": accuracy(corrected, y, class_weights),
         "task_loss": F.cross_entropy(alone, y).item(),
         "intervention_loss": F.cross_entropy(corrected, y).item(),
     }

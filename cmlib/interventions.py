@@ -17,12 +17,13 @@ from cmlib.progress import Progress
 from cmlib.training.cards import check_match
 
 POLICIES = ("random", "uncertain", "oracle")
+Policy = Callable[[Bottleneck], Tensor]  # how urgent each concept of each sample is, (n, k)
 
 
 def intervention_curve(
     model: ConceptModel,
     data: Dataset,
-    policy: str = "random",
+    policy: str | Policy = "random",
     *,
     by: str = "group",
     expert_error: float = 0.0,
@@ -34,11 +35,12 @@ def intervention_curve(
     """Accuracy with 0, 1, ... all groups corrected: columns `n_corrected` and `accuracy`.
 
     Each sample has its own order: `random`, most `uncertain` first, or that of an `oracle` who knows
-    the label and always takes the step that helps it most. With `by="concept"` a step is one
+    the label and always takes the step that helps it most. A function of the bottleneck may score
+    each concept (or each group) instead, and the highest sum goes first. With `by="concept"` a step is one
     concept. Each answer is wrong with probability `expert_error`. Whatever is random is drawn
     `repeats` times, alike for every model. The encoder runs once, or never if given `encoded`.
     """
-    if policy not in POLICIES:
+    if not callable(policy) and policy not in POLICIES:
         raise unknown("policy", policy, POLICIES)
     if not 0 <= expert_error <= 1:
         raise InputError(f"expert_error must be a probability, not {expert_error}.")
@@ -61,13 +63,10 @@ def intervention_curve(
 
         if policy == "random":
             order = torch.rand(len(y), len(parts), generator=generator).argsort(1).to(y.device)
-        elif policy == "uncertain":
-            entropy = torch.special.entr(b.logits.sigmoid()) + torch.special.entr(
-                (-b.logits).sigmoid()
-            )
-            order = (entropy @ members.T.to(entropy)).argsort(dim=1, descending=True, stable=True)
-        else:
+        elif policy == "oracle":
             order = _greedy_order(predict, members, y)
+        else:
+            order = _most_urgent_first(policy if callable(policy) else uncertainty, b, members)
         turn = order.argsort(1)[:, members.int().argmax(0)]  # (n, k): when each concept is reached
         return [unaided, *(accuracy(predict(turn < n), y) for n in range(1, len(parts) + 1))]
 
@@ -76,6 +75,23 @@ def intervention_curve(
         draws = range(repeats if policy == "random" or expert_error else 1)
         curves = [one_curve(unaided) for _ in Progress("Curves", draws)]
     return pd.DataFrame({"n_corrected": range(len(parts) + 1), "accuracy": np.mean(curves, 0)})
+
+
+def uncertainty(b: Bottleneck) -> Tensor:
+    """The entropy of each predicted concept."""
+    return torch.special.entr(b.logits.sigmoid()) + torch.special.entr((-b.logits).sigmoid())
+
+
+def _most_urgent_first(policy: Policy, b: Bottleneck, members: Tensor) -> Tensor:
+    urgency = torch.as_tensor(policy(b), device=members.device).float()
+    (n, k), parts = b.probs.shape, len(members)
+    if urgency.shape not in ((n, k), (n, parts)) or urgency.isnan().any():
+        raise InputError(
+            f"A policy must return a number for each sample and concept, ({n}, {k}), or for each "
+            f"sample and group, ({n}, {parts}), with no NaN. It returned {tuple(urgency.shape)}."
+        )
+    urgency = urgency @ members.T.float() if urgency.shape[1] == k else urgency
+    return urgency.argsort(dim=1, descending=True, stable=True)
 
 
 def _greedy_order(predict: Callable[[Tensor], Tensor], members: Tensor, y: Tensor) -> Tensor:

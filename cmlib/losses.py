@@ -18,6 +18,7 @@ def task_loss(
     y: Tensor,
     randint: float = 0,
     together: bool = False,
+    class_weights: Tensor | None = None,
 ) -> Tensor:
     """L_y. With RandInt, each concept is first set to its true value with that probability.
 
@@ -26,7 +27,7 @@ def task_loss(
     if randint:
         draws = torch.rand_like(c[:, :1]).expand_as(c) if together else torch.rand_like(c)
         b = model.intervene(b, c, draws < randint)
-    return F.cross_entropy(model.predict(b), y)
+    return F.cross_entropy(model.predict(b), y, class_weights)
 
 
 def concept_loss(
@@ -44,14 +45,16 @@ def concept_loss(
     return (each * known).sum() / known.sum().clamp(min=1)
 
 
-def intervention_loss(model: ConceptModel, b: Bottleneck, c: Tensor, y: Tensor) -> Tensor:
+def intervention_loss(
+    model: ConceptModel, b: Bottleneck, c: Tensor, y: Tensor, class_weights: Tensor | None = None
+) -> Tensor:
     """L_int, in nats: the task loss with every concept set to its true value.
 
     `b` is the encoder's output for this batch, so the cost is one more pass of f and none of g.
     """
     # L_int = E[ L_y( f(g(x | C := c)), y ) ]
     corrected = model.intervene(b, c, None)
-    return F.cross_entropy(model.predict(corrected), y)
+    return F.cross_entropy(model.predict(corrected), y, class_weights)
 
 
 def decorrelation_loss(b: Bottleneck, c: Tensor) -> Tensor:

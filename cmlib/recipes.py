@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from torch import Tensor
+
 from cmlib import models
 from cmlib.data.dataset import Dataset
 from cmlib.data.photos.backbones import load_backbone
@@ -37,6 +39,7 @@ class Recipe:
     int_without_residual: bool = False  # set the residual to zero inside L_int (hybrid)
     balance_concepts: bool = False  # weight each concept's "present" by how rare it is
     weigh_concepts: bool = False  # weight each concept's whole loss by how rare it is
+    class_weights: Any = None  # in L_y and L_int: "balanced", or a number for each class
     randint: float = 0.0  # the chance that training sets a concept to its true value
     randint_together: bool = False  # one draw for all of a sample's concepts, not one for each
 
@@ -150,6 +153,12 @@ def stages(recipe: Recipe) -> list[Stage]:
 def build_encoder(data: Dataset, recipe: Recipe, pretrained: bool = True) -> models.Trunk:
     """A hidden layer on features, or on pictures the data set's backbone."""
     if not data.has_images:
+        if not isinstance(data.train.x, Tensor) or data.train.x.dim() != 2:
+            raise InputError(
+                f"The built-in models read a row of features for each sample, but {data.name} has "
+                f"other inputs, of shape {tuple(data.train.x.shape[1:])}. Give make_dataset a "
+                "matrix, or train a module of your own with cmlib.fit."
+            )
         return models.Encoder(data.train.x, recipe.hidden, recipe.dropout)
     backbone = load_backbone(str(data.backbone), pretrained)
     if recipe.pixels == "author":
@@ -169,6 +178,8 @@ def build_model(data: Dataset, recipe: Recipe, pretrained: bool = True) -> model
 
 def _checked(name: str, value: Any, kind: Any) -> Any:
     """`value` as a plain `kind`, so that 5 and 5.0 make one recipe, if it is in range."""
+    if name == "class_weights":
+        return _checked_weights(value)
     if kind is str:
         wanted, valid = f"one of {', '.join(CHOICES[name])}", value in CHOICES[name]
     elif kind is bool:
@@ -184,6 +195,15 @@ def _checked(name: str, value: Any, kind: Any) -> Any:
     if not valid:
         raise InputError(f"{name} must be {wanted}, not {value!r}.")
     return kind(value)
+
+
+def _checked_weights(value: Any) -> str | tuple[float, ...] | None:
+    value = value.tolist() if hasattr(value, "tolist") else value  # a tensor or an array
+    if value in (None, "balanced"):
+        return value
+    if isinstance(value, list | tuple) and any(value):
+        return tuple(_checked("A class's weight", weight, float) for weight in value)
+    raise InputError(f'class_weights must be "balanced" or a number for each class, not {value!r}.')
 
 
 def _check_combination(recipe: Recipe) -> None:

@@ -1,6 +1,7 @@
 """What a run of the course makes of a recipe, given its data and its profile."""
 
 from dataclasses import replace
+from typing import Any
 
 from cmlib.course.profiles import Profile
 from cmlib.data.dataset import Dataset
@@ -9,6 +10,7 @@ from cmlib.recipes import MODELS, PRESETS, Recipe, end_to_end
 # `Recipe`'s defaults suit a backbone's hundreds of features. With a few dozen features and plenty
 # of samples, a `compact` recipe behaves alike on validation data: see docs/training.md.
 FEW_FEATURES, PLENTY = 64, 2000
+FOR_CEBAB: dict[str, Any] = {"hidden": 256, "dropout": 0.3, "epochs": 8}  # see benchmarks/cebab.py
 
 
 def presets(profile: Profile) -> dict[str, Recipe]:
@@ -27,6 +29,8 @@ def sized(recipe: Recipe, data: Dataset, profile: Profile, epochs: int = 0) -> R
         recipe = replace(recipe, hidden=min(recipe.hidden, 16), epochs=2)
         if "embedding" in MODELS[recipe.model].settings:
             recipe = replace(recipe, embedding=4)
+    elif not epochs and data.name == "cebab" and _has_default_size(recipe):
+        recipe = replace(recipe, **FOR_CEBAB)
     elif not epochs and _can_be_compact(recipe, data):
         recipe = compact(recipe)
     if 0 < epochs < recipe.epochs and recipe.schedule == "plateau":
@@ -44,8 +48,12 @@ def _can_be_compact(recipe: Recipe, data: Dataset) -> bool:
     """A recipe that chose its own size keeps it. So does a ProbCBM, which would learn less."""
     if recipe.model == "probcbm":
         return False
-    at_defaults = (recipe.hidden, recipe.epochs) == (Recipe.hidden, Recipe.epochs)
-    return at_defaults and data.train.x.shape[1] <= FEW_FEATURES and len(data.train) >= PLENTY
+    small = data.train.x.shape[1] <= FEW_FEATURES and len(data.train) >= PLENTY
+    return small and _has_default_size(recipe)
+
+
+def _has_default_size(recipe: Recipe) -> bool:
+    return (recipe.hidden, recipe.epochs) == (Recipe.hidden, Recipe.epochs)
 
 
 def _for_pictures(recipe: Recipe, data: Dataset) -> Recipe:

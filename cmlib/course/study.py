@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 
 from cmlib import __version__
 from cmlib.course import plots, sizing
+from cmlib.course.comparison import Comparison, as_job
 from cmlib.course.experiments import Fits
 from cmlib.course.fonts import use_fonts_for
 from cmlib.course.ledger import evidence, ledger, write_claims
@@ -124,6 +125,10 @@ class Study:
         jobs = self._jobs(plans, data)
         return dict(zip(jobs, map(self._ready, train_all(list(jobs.values()))), strict=True))
 
+    def compare(self, plans: Mapping[str, Recipe | Job], data: Dataset | None = None) -> Comparison:
+        """`cmlib.compare`, with this run's seeds and at this profile's size."""
+        return Comparison.of(self.train(plans, data), data or self.data)
+
     def watch(self, plans: Mapping[str, Job]) -> dict[tuple[str, int, int], ConceptModel]:
         """The models as they were after each of their jobs' `snapshots`, by name, seed and epoch."""
         jobs = self._jobs(plans)
@@ -142,7 +147,7 @@ class Study:
     ) -> dict[tuple[str, int], Job]:
         jobs = {}
         for name, plan in plans.items():
-            job = plan if isinstance(plan, Job) else Job(data or self.data, plan)
+            job = as_job(plan, data or self.data)
             self._note(name, job)
             for seed in self.seeds:
                 recipe = self.recipe(replace(job.recipe, seed=seed), job.data)

@@ -1,6 +1,6 @@
 """A data set from what is already in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from cmlib.data.concepts import read_concepts, warn_of_unlearnable
 from cmlib.data.dataset import Dataset
 from cmlib.data.labels import class_rows, number_classes, unified
 from cmlib.data.splits import read_split
+from cmlib.data.streams import Stream
 from cmlib.errors import InputError, unknown
 
 
@@ -27,14 +28,14 @@ def make_dataset(
     seed: int = 0,
     concepts: Sequence[str] | None = None,
 ) -> Dataset:
-    """From features `x` (n, d), concepts `c` (n, k) and labels `y` (n,), matched by position.
+    """From inputs `x` (n, ...), concepts `c` (n, k) and labels `y` (n,), matched by position.
 
     Each is an array, a tensor, a list or part of a DataFrame, whose columns then name the concepts.
-    `concepts` chooses some of those columns. `c` may also be a class table, with a row for each
-    class. With `class_names`, `y` holds those names or their places. `split`
+    `concepts` chooses some of those columns. `x` may also be a torch Dataset, and `c` a class table,
+    with a row for each class. With `class_names`, `y` holds those names or their places. `split`
     holds train, val or test for each sample, and what it leaves open is drawn with `seed`.
     """
-    features, labels = _frame(x, "x"), _frame(y, "y", one_column=True).iloc[:, 0]
+    inputs, labels = _inputs(x), _frame(y, "y", one_column=True).iloc[:, 0]
     classes, targets = _classes(labels, class_names)
     table = _frame(c, "c")
     rows = np.arange(len(table))
@@ -42,18 +43,12 @@ def make_dataset(
         rows = _rows_of_classes(c, table, classes, targets)
         table = table.drop(columns="label", errors="ignore")
     marks = _frame([""] * len(labels) if split is None else split, "split", one_column=True)
-    lengths = {"x": len(features), "c": len(rows), "y": len(labels), "split": len(marks)}
+    lengths = {"x": len(inputs), "c": len(rows), "y": len(labels), "split": len(marks)}
     if len(set(lengths.values())) > 1:
         raise InputError(
             f"Each needs one row for each sample, but the lengths are {lengths}. Only c may "
             f"instead have a row for each of the {len(classes)} classes."
         )
-    try:
-        values = check_features(features.astype(np.float32).to_numpy(), "x")
-    except InputError:
-        raise
-    except (TypeError, ValueError) as error:
-        raise InputError(f"x must hold only numbers: {error}.") from error
 
     if concepts is not None:
         chosen = [concepts] if isinstance(concepts, str) else list(concepts)
@@ -65,10 +60,39 @@ def make_dataset(
     columns = _names([f"concept_{i}" for i in given] if numbered else given, "concept")
     if len(columns) != table.shape[1]:
         raise InputError(f"c has {table.shape[1]} columns, but there are {len(columns)} names.")
-    names, known = read_concepts(_text(table, "c").set_axis(columns, axis=1))
+    names, known = read_concepts(as_text(table, "c").set_axis(columns, axis=1))
     warn_of_unlearnable(names, known)
-    parts = read_split(_text(marks, "split").iloc[:, 0], targets, seed, "split")
-    return assemble(str(name), None, values, known[rows], targets, parts, names, classes)
+    parts = read_split(as_text(marks, "split").iloc[:, 0], targets, seed, "split")
+    return assemble(str(name), None, inputs, known[rows], targets, parts, names, classes)
+
+
+def _inputs(x: Any) -> Any:
+    """Rows of features become float32. Other shapes keep their type, unless it is float64."""
+    if isinstance(x, torch.utils.data.Dataset):
+        if not isinstance(x, Sized):
+            raise InputError("x must be a Dataset with a length, whose samples can be looked up.")
+        stream = Stream(x, torch.arange(len(x)))
+        stream[:2].to("cpu")  # so that a Dataset that gives no tensors is refused now
+        return stream
+    try:
+        if isinstance(x, list | tuple) and x and np.ndim(x[0]) > 1:
+            x = torch.stack([torch.as_tensor(each) for each in x])
+        if getattr(x, "ndim", 2) <= 2:
+            return check_features(_frame(x, "x").astype(np.float32).to_numpy(), "x")
+        x = (
+            x.detach().cpu()
+            if isinstance(x, torch.Tensor)
+            else torch.tensor(np.ascontiguousarray(x))
+        )
+    except InputError:
+        raise
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"x must hold only numbers, in one shape for all samples: {error}."
+        ) from error
+    for row in (~x.flatten(1).isfinite().all(1)).nonzero()[:1, 0].tolist():
+        raise InputError(f"x, row {row} (from 0) holds NaN or infinity.")
+    return x.float() if x.is_floating_point() else x
 
 
 def _rows_of_classes(c: Any, table: pd.DataFrame, classes: list[str], y: np.ndarray) -> np.ndarray:
@@ -84,8 +108,8 @@ def _rows_of_classes(c: Any, table: pd.DataFrame, classes: list[str], y: np.ndar
     else:
         return y if len(table) == len(classes) else np.arange(len(table))
     labels, own = unified(
-        _text(pd.DataFrame(np.array(classes)[y]), "y").iloc[:, 0],
-        _text(names.to_frame(), "c").iloc[:, 0],
+        as_text(pd.DataFrame(np.array(classes)[y]), "y").iloc[:, 0],
+        as_text(names.to_frame(), "c").iloc[:, 0],
     )
     if not own.isin(labels).any() or len(table) > len(y) / 2:
         return np.arange(len(table))
@@ -106,7 +130,7 @@ def _frame(values: Any, name: str, one_column: bool = False) -> pd.DataFrame:
     return frame
 
 
-def _text(frame: pd.DataFrame, name: str) -> pd.DataFrame:
+def as_text(frame: pd.DataFrame, name: str) -> pd.DataFrame:
     """As a CSV file would hold it, so that both are read by the same rules."""
     cells = frame.astype(object).map(lambda value: "" if pd.isna(value) else str(value))
     return cells.set_axis([f"{name}, row {row}" for row in range(len(frame))])

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
 from cmlib.data.dataset import SPLITS, Dataset, Split
 from cmlib.data.photos.files import Photo
@@ -24,7 +25,7 @@ def check_features(x: np.ndarray, source: object) -> np.ndarray:
 def assemble(
     name: str,
     backbone: str | None,
-    x: np.ndarray | int,
+    x: np.ndarray | Tensor | int,
     c: np.ndarray,
     y: np.ndarray,
     split: np.ndarray,
@@ -32,9 +33,10 @@ def assemble(
     class_names: list[str],
     photos: Sequence[Photo] = (),
 ) -> Dataset:
-    """Sort rows into splits, keeping their order. `x` is features, or the size to decode photos at."""
+    """Sort rows into splits, keeping their order. `x` is inputs, or the size to decode photos at."""
     rows = {part: np.flatnonzero(split == part).tolist() for part in SPLITS}
-    features = torch.zeros(len(y), 0) if isinstance(x, int) else torch.tensor(x).float()
+    features = torch.tensor(x).float() if isinstance(x, np.ndarray) else x
+    features = torch.zeros(len(y), 0) if isinstance(features, int) else features
     samples = Split(features, torch.tensor(c).float(), torch.tensor(y).long())
     train, val, test = (samples[torch.tensor(rows[part], dtype=torch.long)] for part in SPLITS)
     sorted_photos = {part: [photos[i] for i in rows[part]] for part in SPLITS if photos}

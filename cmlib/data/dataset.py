@@ -38,7 +38,8 @@ def group_of(concept: str) -> str:
 class Split:
     """Samples: `x`, concepts `c` (n, k) with NaN for missing, and labels `y` (n,).
 
-    `x` holds float32 features (n, d), or uint8 pictures (n, 3, h, w).
+    `x` holds float32 features (n, d), uint8 pictures (n, 3, h, w) for a backbone, or whatever a
+    user's own model takes. It may be a `Stream`, which becomes a tensor when sent to a device.
     """
 
     x: Tensor
@@ -92,7 +93,7 @@ class Dataset:
 
     @property
     def has_images(self) -> bool:
-        return self.train.x.dim() == 4
+        return self.backbone is not None and self.train.x.dim() == 4
 
     @property
     def groups(self) -> dict[str, list[int]]:

@@ -28,8 +28,9 @@ def text_features(texts: Sequence[str], name: str, device: str = "auto") -> np.n
 
 def embed(texts: Sequence[str], name: str, device: str = "auto") -> np.ndarray:
     """`name` is one of sentence-transformers' models, or any text model's hub name or folder."""
-    from transformers import AutoModel, AutoTokenizer  # slow to import
+    from transformers import AutoModel, AutoTokenizer, logging  # slow to import
 
+    logging.disable_progress_bar()
     source = name if "/" in name or Path(name).is_dir() else f"sentence-transformers/{name}"
     try:
         tokenizer, network = (

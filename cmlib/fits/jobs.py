@@ -1,16 +1,21 @@
 """Training each model once: a fit is cached by its recipe, its data and the code."""
 
+import inspect
+import json
 import shutil
+from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import nn
 
 from cmlib.data.dataset import Dataset
 from cmlib.devices import CPU, SMALL, choose_device, one_core, seeded
+from cmlib.errors import InputError
 from cmlib.evaluation import Scores
 from cmlib.models import ConceptModel
 from cmlib.recipes import Recipe, as_recipe, build_model
@@ -21,6 +26,7 @@ from cmlib.training.saving import write_tensors
 from cmlib.versions import code_version, user_version
 
 CHECKPOINT_SECONDS = 300  # of fine-tuning that an interruption can lose, besides the current epoch
+Factory = Callable[..., ConceptModel]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +35,7 @@ class Job:
 
     data: Dataset
     recipe: Recipe
-    module: type[ConceptModel] | None = None  # a class of your own, called with (data, recipe)
+    module: Factory | None = None  # a class or function of your own, called with (data, recipe)
     snapshots: tuple[int, ...] = ()  # epochs whose weights are kept too; 0 is before training
     device: str = "auto"
     inputs: str = ""  # the hash of `data` and `module`, where a sweep has taken it already
@@ -52,9 +58,8 @@ class Job:
         return cache_dir() / "fits" / f"{self.recipe.model}-{key}.safetensors"
 
     def untrained(self, pretrained: bool = True) -> ConceptModel:
-        build = self.module or partial(build_model, pretrained=pretrained)
         with one_core(), seeded(self.recipe.seed, CPU):
-            model = build(self.data, self.recipe).eval()
+            model = _built(self.module, self.data, self.recipe, pretrained).eval()
         vars(model)["card"] = Card.of(self.data, self.recipe, own_module=bool(self.module))
         return model
 
@@ -86,6 +91,9 @@ class Job:
             names = map(str, ("kept", *self.snapshots))
             models = {name: self.untrained(pretrained=False) for name in names}
             nn.ModuleDict(models).load_state_dict(load_file(file))
+            with safe_open(file, "pt") as stored:
+                history = json.loads((stored.metadata() or {}).get("cmlib", "[]"))
+            vars(models["kept"])["card"] = replace(vars(models["kept"])["card"], history=history)
             return models
 
         path = self.path
@@ -104,16 +112,39 @@ class Job:
 
         hook = take_snapshot if self.snapshots else None
         checkpoint = work / "checkpoint" if self.data.has_images else None
-        states = {"kept": self.run(hook, checkpoint).state_dict()}
+        trained = self.run(hook, checkpoint)
+        states = {"kept": trained.state_dict()}
         for epoch in map(str, self.snapshots):
             states[epoch] = load_file(work / epoch) if (work / epoch).exists() else states["kept"]
         if 0 in self.snapshots:
             states["0"] = self.untrained().state_dict()
         tensors = {f"{name}.{k}": v for name, state in states.items() for k, v in state.items()}
-        write_tensors(tensors, file)
+        write_tensors(tensors, file, json.dumps(vars(trained)["card"].history))
 
 
-def inputs_hash(data: Dataset, module: type | None) -> str:
+def _built(module: Factory | None, data: Dataset, recipe: Recipe, pretrained: bool) -> ConceptModel:
+    """A subclass of a built-in model that has no `__init__` of its own is built as its parent is."""
+    inherits_init = isinstance(module, type) and _is_ours(
+        inspect.getattr_static(module, "__init__")
+    )
+    if module and not inherits_init:
+        return module(data, recipe)
+    model = build_model(data, recipe, pretrained)
+    if isinstance(module, type):
+        if not issubclass(module, type(model)):
+            raise InputError(
+                f"This recipe builds a {type(model).__name__}, which {module.__name__} is not a "
+                "subclass of. Give it a recipe for its own kind of model."
+            )
+        model.__class__ = module
+    return model
+
+
+def _is_ours(function: object) -> bool:
+    return getattr(function, "__module__", "").startswith("cmlib.models")
+
+
+def inputs_hash(data: Dataset, module: Factory | None) -> str:
     return digest(data.fingerprint, user_version(module))
 
 

@@ -1,4 +1,4 @@
-"""Is a model's leakage benign? Three findings, and a verdict by a rule of our own.
+"""Is a model's leakage benign? Four findings, and a verdict by a rule of our own.
 
 docs/audit.md gives the rule and its thresholds.
 """
@@ -6,66 +6,83 @@ docs/audit.md gives the rule and its thresholds.
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from cmlib import measures
 from cmlib.data.dataset import Dataset
+from cmlib.devices import device_of
 from cmlib.errors import InputError
 from cmlib.evaluation import concept_auc, encode_all, evaluating
 from cmlib.interventions import intervention_curve
-from cmlib.measures.estimates import TOO_SMALL, Estimate
+from cmlib.measures import budget, channels, response
+from cmlib.measures.advice import advice
+from cmlib.measures.benignity import overall
+from cmlib.measures.estimates import Estimate
 from cmlib.measures.report import Finding, Interval, Report
+from cmlib.measures.response import Trial
 from cmlib.models import Bottleneck, ConceptModel
 from cmlib.progress import Progress
 from cmlib.training.cards import check_match
 
-FIXED = 0.2  # the share of its correctable errors that a responsive model loses when corrected
-MIN_CORRECTABLE = 20
+PASSES_OF_F = 1e9  # samples × classes × groups: with more, the curve is drawn from a sample
 
 
-def audit(model: ConceptModel, data: Dataset) -> Report:
-    """Measure any module that has `encode`, `intervene` and `predict`, on held-out samples."""
-    _check(model, data)
-    b = encode_all(model, data.test.x)
-    c, y = data.test.c.to(b.probs.device), data.test.y.to(b.probs.device)
-    with evaluating(model):
-        alone, corrected = model.predict(b), model.predict(model.intervene(b, c, None))
-    if alone.shape != (len(y), len(data.class_names)):
-        raise InputError(
-            f"predict returned shape {tuple(alone.shape)}, not a logit for each of the "
-            f"{len(data.class_names)} classes. For one binary logit z, return [0, z]."
+def audit(
+    model: ConceptModel, data: Dataset, *, original: Callable[[Tensor], Tensor] | None = None
+) -> Report:
+    """Measure any module that has `encode`, `intervene` and `predict`, on held-out samples.
+
+    If `model` wraps another, `original` is that one's own way from inputs to class logits. A
+    wrapper that disagrees with it is refused.
+    """
+    _check(model, data, original)
+    b, weights = encode_all(model, data.test.x), response.class_weights(data)
+    trial = Trial.of(model, b, data, weights)
+    metrics, notes = _metrics(trial, balanced=weights is not None), []
+    if weights is not None:
+        notes.append("The classes are imbalanced, so the response is judged by balanced accuracy.")
+
+    n, cost = len(data.test), len(data.class_names) * len(data.groups)
+    rows = budget.shuffled(n)[: max(1000, int(PASSES_OF_F / cost))].sort().values
+    if len(rows) < n:
+        notes.append(
+            f"The curve and each group's response are from {len(rows):,} random test samples."
         )
-    if alone.isnan().any() or corrected.isnan().any():
-        raise InputError("Cannot audit this model: NaN in its prediction.")
-    before, after = ((logits.argmax(1) == y).float() for logits in (alone, corrected))
-    metrics = {
-        "accuracy": _interval(before, 0, 1),
-        "full_intervention_accuracy": _interval(after, 0, 1),
-        "gain": _interval(after - before, -1, 1),
-        "concept_auc": _auc(b, c),
-        "l_int_bits": _interval(F.cross_entropy(corrected, y, reduction="none") / math.log(2), 0),
-    }
-    curve = intervention_curve(model, data, encoded=b)
-    margin = 1.96 * np.sqrt(curve["accuracy"] * (1 - curve["accuracy"]) / len(y))
-    curve["low"], curve["high"] = ((curve["accuracy"] + m).clip(0, 1) for m in (-margin, margin))
+    groups = response.by_group(trial, data, rows.to(trial.y.device))
+    curve = _curve(model, replace(data, test=data.test[rows]), b[rows], 5 if len(rows) == n else 1)
 
     replaced = getattr(model, "intervention_replaces_embeddings", False)
     exposed = b.residual is not None or (b.embeddings is not None and not replaced)
-    tables, notes = _information(model, data, exposed)
-    misread = ((b.probs - c).abs() > 0.5).any(1)
+    side_channel = channels.has_side_channel(model, b[:2000], trial.c[:2000])
+    most_read = groups.sort_values("effect", ascending=False)["group"].tolist()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "A class with one held-out")  # it becomes a note
+        tables, more_notes = budget.information(model, data, side_channel, exposed, most_read)
+
     findings = {
-        "sufficiency": _condition(tables.get("sufficiency"), exposed),
-        "localization": _condition(tables.get("localization"), exposed),
-        "response": _response(before, after, misread),
+        "sufficiency": _condition(tables.get("sufficiency"), exposed, 1),
+        "localization": _condition(tables.get("localization"), exposed, len(groups)),
+        "response": response.response(trial, data.train, groups),
     }
-    leaks, why = _leaks(_has_side_channel(model, b, c), tables)
+    leaks, why = channels.leaks(side_channel, tables, torch.cat([data.val.y, data.test.y]))
     verdict = decide(leaks, *(finding.result for finding in findings.values()))
-    return Report(verdict, leaks, why, findings, metrics, {"curve": curve, **tables}, notes)
+    findings["harm"] = response.harm(trial)
+    miswired = not groups["read"].any() and response.reads_logits(trial)
+    return Report(
+        verdict,
+        leaks,
+        why,
+        findings,
+        metrics,
+        {"curve": curve, **tables, "response": groups},
+        notes + more_notes + [f"f reads the logits. {response.LOGITS}"] * miswired,
+        trivial=_no_better_than_the_commonest_class(trial),
+        advice=[response.LOGITS] if miswired else advice(verdict, findings, model, b, side_channel),
+    )
 
 
 def decide(leaks: bool | None, sufficiency: str, localization: str, response: str) -> str:
@@ -79,7 +96,7 @@ def decide(leaks: bool | None, sufficiency: str, localization: str, response: st
     return "inconclusive"
 
 
-def _check(model: ConceptModel, data: Dataset) -> None:
+def _check(model: ConceptModel, data: Dataset, original: Callable[[Tensor], Tensor] | None) -> None:
     for method in ("encode", "intervene", "predict"):
         if not isinstance(model, torch.nn.Module) or not callable(getattr(model, method, None)):
             raise InputError(
@@ -87,6 +104,31 @@ def _check(model: ConceptModel, data: Dataset) -> None:
                 "subclass of cmlib.ConceptModel."
             )
     check_match(model, data)
+    if original is None:
+        return
+    x = data.test.x[:64].to(device_of(model))
+    with evaluating(model):
+        ours, theirs = model.predict(encode_all(model, x)), torch.as_tensor(original(x))
+    if ours.shape != theirs.shape or (ours.softmax(1) - theirs.softmax(1)).abs().max() > 0.01:
+        raise InputError(
+            "The wrapper does not compute what the original model does: on the first test samples, "
+            "predict(encode(x)) differs from original(x). Does `encode` pass on everything that f "
+            "needs, such as a CEM's embeddings? Does `original` return logits, in eval mode?"
+        )
+
+
+def _metrics(trial: Trial, balanced: bool) -> dict[str, Interval]:
+    metrics = {
+        "accuracy": _interval(trial.before, 0, 1),
+        "full_intervention_accuracy": _interval(trial.after, 0, 1),
+        "gain": _interval(trial.after - trial.before, -1, 1),
+        "concept_auc": _auc(trial.b, trial.c),
+        "l_int_bits": _interval(trial.l_int / math.log(2), 0),
+    }
+    if balanced:
+        metrics["balanced_accuracy"] = _balanced_accuracy(trial)
+        metrics["balanced_gain"] = _interval(trial.gain, -1, 1)
+    return metrics
 
 
 def _interval(per_sample: Tensor, lowest: float, highest: float = math.inf) -> Interval:
@@ -94,82 +136,53 @@ def _interval(per_sample: Tensor, lowest: float, highest: float = math.inf) -> I
     return Interval(estimate.value, max(estimate.low, lowest), min(estimate.high, highest))
 
 
+def _balanced_accuracy(trial: Trial) -> Interval:
+    """The mean of the classes' recalls. Only the spread within a class is noise."""
+    counts = trial.y.bincount()
+    recall = (trial.y.bincount(trial.before) / counts.clamp(min=1))[trial.y]
+    weights = len(trial.y) / counts.count_nonzero() / counts[trial.y]
+    return _interval((weights * recall).mean() + weights * (trial.before - recall), 0, 1)
+
+
+def _no_better_than_the_commonest_class(trial: Trial) -> bool:
+    """Always naming one class is right for that class alone."""
+    counts = trial.y.bincount()
+    commonest = counts.max().item() / len(trial.y)
+    plain, balanced = Estimate.of(trial.before), _balanced_accuracy(trial)
+    return plain.low <= commonest and balanced.low <= 1.05 / counts.count_nonzero().item()
+
+
 def _auc(b: Bottleneck, c: Tensor) -> Interval:
-    """With a bootstrap interval."""
-    draws = torch.randint(len(c), (100, len(c)), generator=torch.Generator().manual_seed(0))
+    """With an interval from the spread of a bootstrap."""
+    draws = torch.randint(len(c), (20, len(c)), generator=torch.Generator().manual_seed(0))
     scores = Bottleneck.from_logits(b.logits)
     each = [concept_auc(scores[rows], c[rows]) for rows in Progress("Audit: resample", draws)]
-    low, high = np.quantile(each, [0.025, 0.975])
-    return Interval(concept_auc(b, c), float(low), float(high))
+    found = Estimate(concept_auc(b, c), float(np.std(each, ddof=1)))
+    return Interval(found.value, max(found.low, 0), min(found.high, 1))
 
 
-def _has_side_channel(model: ConceptModel, b: Bottleneck, c: Tensor) -> bool:
-    """Give every sample the same concepts. If f can still tell them apart, something else reaches it."""
-    same = c[0].nan_to_num().round().expand_as(c)
-    with evaluating(model):
-        p = model.predict(model.intervene(b, same, None)).log_softmax(1).clamp(min=-30)
-    return bool((p - p[0]).abs().max() > 1e-2)
+def _curve(model: ConceptModel, data: Dataset, b: Bottleneck, repeats: int) -> pd.DataFrame:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The model was trained")  # said already
+        curve = intervention_curve(model, data, encoded=b, repeats=repeats)
+    margin = 1.96 * np.sqrt(curve["accuracy"] * (1 - curve["accuracy"]) / len(data.test))
+    curve["low"], curve["high"] = ((curve["accuracy"] + m).clip(0, 1) for m in (-margin, margin))
+    return curve
 
 
-def _information(
-    model: ConceptModel, data: Dataset, exposed: bool
-) -> tuple[dict[str, pd.DataFrame], list[str]]:
-    """The measures in bits, and notes on whatever kept them from being taken in full."""
-    tables, problems = {}, []
-    wanted: list[Callable[..., pd.DataFrame]] = [measures.task_leakage, measures.concept_leakage]
-    if exposed:
-        wanted += [measures.sufficiency, measures.localization]
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        try:
-            for measure in Progress("Audit: measure", wanted):
-                tables[measure.__name__] = measure(model, data)
-        except InputError as error:
-            problems.append(str(error))
-    return tables, list(dict.fromkeys([*problems, *(str(w.message) for w in caught)]))
-
-
-def _leaks(side_channel: bool, tables: dict[str, pd.DataFrame]) -> tuple[bool | None, str]:
-    if side_channel:
-        return True, "With every concept fixed, its prediction still depends on the input."
-    if "concept_leakage" not in tables or tables["task_leakage"]["leakage"].isna().all():
-        return None, "It has no side channel, but leakage in its slots could not be measured."
-    pairs = tables["concept_leakage"].query("concept != about")
-    for table, about in ((tables["task_leakage"], "the label"), (pairs, "another concept")):
-        if (table["leakage_low"] > TOO_SMALL).any():
-            worst = table.loc[table["leakage_low"].idxmax()]
-            return (
-                True,
-                f"The slot of {worst['concept']} leaks {worst['leakage']:.2f} bits about {about}.",
-            )
-    return False, f"It has no side channel, and no slot was found to leak over {TOO_SMALL} bits."
-
-
-def _condition(table: pd.DataFrame | None, exposed: bool) -> Finding:
+def _condition(table: pd.DataFrame | None, exposed: bool, tests: int) -> Finding:
     if table is None:
         reason = "It could not be measured." if exposed else "The model exposes no residual."
         return Finding("undetermined", reason)
-    result = measures.overall(table)
+    result = overall(table)
     rows = table[table["verdict"] == result]
-    where = f" in {len(rows)} of {len(table)} groups" if len(table) > 1 else ""
+    where = f" in {len(rows)} of {tests} groups" if tests > 1 else ""
     sides = f"{rows['left'].mean():.2f} against {rows['right'].mean():.2f} bits{where}"
+    reason = f"{sides}: {rows['reason'].mode()[0]}."
     if result == "untestable":
-        return Finding(
-            "undetermined", f"It is untestable on this data, as {rows['reason'].mode()[0]}."
-        )
-    return Finding(result, f"{sides}: {rows['reason'].mode()[0]}.")
-
-
-def _response(before: Tensor, after: Tensor, misread: Tensor) -> Finding:
-    """An error is correctable if the model also misread one of that sample's concepts."""
-    correctable = ((before == 0) & misread).float()
-    if (count := int(correctable.sum())) < MIN_CORRECTABLE:
-        return Finding("undetermined", f"Only {count} test errors come with a misread concept.")
-    margin = Estimate.of(after - before - FIXED * correctable)
-    result = "pass" if margin.low > 0 else "fail" if margin.high < 0 else "undetermined"
-    net = int((after - before).sum())
-    return Finding(
-        result,
-        f"A full correction changes the number of right answers by {net:+d}. A pass needs clearly "
-        f"more than {FIXED * count:.0f}: {FIXED:.0%} of the {count} errors that came with a misread concept.",
-    )
+        reason = f"It is untestable on this data{where}: {rows['reason'].mode()[0]}."
+    if "share" in table and table["share"].notna().any():
+        share = table["left"].sum() / table["alone"].sum()
+        reason += f" The slots' share is {share:.2f}, where 0 is a full copy in R, and 1 is none."
+    undecided = result == "untestable" or (result == "pass" and len(table) < tests)
+    return Finding("undetermined" if undecided else result, reason)

@@ -5,7 +5,7 @@ to f: a Hybrid's shared residual, or every concept's own embeddings in a CEM. A 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import pandas as pd
@@ -90,9 +90,8 @@ def _held_inputs(seen: Evidence, data: Dataset) -> Tensor:
 
 def _probes_on_r(seen: Evidence, probes_only: bool) -> list[Tensor]:
     """Where a label is missing, an intervention leaves that slot alone too, so it counts as R."""
-    residual, gaps = seen.residual(), seen.c.isnan()
-    uncorrected = (gaps * seen.b.probs.logit(1e-4))[:, gaps.any(0)]
-    if not residual.shape[1] and not gaps.any():
+    residual, uncorrected = seen.residual(), seen.uncorrected()
+    if not residual.shape[1] + uncorrected.shape[1]:
         return []
     scores = seen.scores(residual) + seen.scores(uncorrected)
     if seen.data.concept_table is None:  # then R may mean something only together with C
@@ -113,14 +112,18 @@ def _probes_on_x(seen: Evidence, data: Dataset, probes_only: bool) -> list[Tenso
     return [*scores, seen.run(fit(witness, data, WITNESS, device="cpu"), data)[1]]
 
 
-def localization(model: ConceptModel, data: Dataset, by: str = "group") -> pd.DataFrame:
+def localization(
+    model: ConceptModel, data: Dataset, by: str = "group", *, only: Collection[str] | None = None
+) -> pd.DataFrame:
     """For each group or concept i: `left` I(Y;C̄_i|R,Ĉ_-i), `right` I(Y;C_i|C_-i), and `verdict`.
 
     `left` falls short if R holds a copy of the slot, and also if the slot is merely noisy. Two
     measures of our own tell these apart. `alone` is I(Y;C̄_i|C̄_-i), what the slot adds with no R
     beside it, and `share` is left / alone: 1 if R holds no copy, and 0 if it holds a full one.
+    `only` names the groups or concepts to test, if not all.
     """
-    seen, parts = Evidence(model, data), data.parts(by)
+    seen = Evidence(model, data)
+    parts = {name: part for name, part in data.parts(by).items() if only is None or name in only}
     every, ideal = range(len(data.concept_names)), ideal_encoder(data)
 
     def build() -> pd.DataFrame:
@@ -152,7 +155,9 @@ def localization(model: ConceptModel, data: Dataset, by: str = "group") -> pd.Da
             )
         return pd.DataFrame(rows)
 
-    return cached_table("localization", (seen.key, by, ideal is None), build)
+    return cached_table(
+        "localization", (seen.key, by, ideal is None, *([list(parts)] if only else [])), build
+    )
 
 
 def _added_by_slots(seen: Evidence, residual: Tensor, parts: Parts) -> dict[str, Estimate]:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from cmlib.measures.estimates import Estimate
 
-FLOOR = 0.02  # bits, whatever is being measured
+FLOOR = 0.02  # bits, whatever is being measured; less if the label has under one bit
 MISSED = 0.1  # the share of the information that a probe may miss, however many samples it has
 SCARCE = 1.5  # a further share: this, divided by the number of samples in a class
 MIXED = 0.3  # and a further one if a class mixes many concept vectors, which suits no probe of ours
@@ -24,18 +24,23 @@ class Bias:
 
     samples: int
     classes: int
+    label_bits: float  # H(Y)
     fixed_per_class: bool
+
+    @property
+    def _floor(self) -> float:
+        return FLOOR * min(self.label_bits, 1)
 
     def _allowance(self, bits: float, missed: float, mixed: bool = True) -> float:
         share = missed + SCARCE * self.classes / self.samples
         if mixed and not self.fixed_per_class:
             share += MIXED
-        return FLOOR + share * max(bits, 0)
+        return self._floor + share * max(bits, 0)
 
     def found(self, bits: Tensor, unexplained: float) -> Estimate:
         """One probe's finding. It cannot have missed more than the bits that it left `unexplained`."""
-        above = min(self._allowance(bits.mean().item(), MISSED), unexplained + FLOOR)
-        return Estimate.of(bits, FLOOR, above)
+        above = min(self._allowance(bits.mean().item(), MISSED), unexplained + self._floor)
+        return Estimate.of(bits, self._floor, above)
 
     def difference(self, bits: Tensor, at_stake: float, unexplained: float, width: int) -> Estimate:
         """One probe's finding less another's. If the second is the weaker, this is too high.
@@ -43,7 +48,7 @@ class Bias:
         It may have overlooked a copy of the bits `at_stake`, in a residual of this `width`.
         """
         at_stake = max(at_stake, bits.mean().item())
-        above = min(self._allowance(at_stake, MISSED), unexplained + FLOOR)
+        above = min(self._allowance(at_stake, MISSED), unexplained + self._floor)
         return Estimate.of(bits, self._allowance(at_stake, 0, mixed=width > NARROW), above)
 
     def counted(self, bits: Tensor) -> Estimate:
@@ -51,4 +56,4 @@ class Bias:
         shortfall = (self.classes - 1) / (2 * self.samples * math.log(2))
         if self.fixed_per_class:
             return Estimate.of(bits, 0, shortfall)
-        return Estimate.of(bits, FLOOR, FLOOR + shortfall)
+        return Estimate.of(bits, self._floor, self._floor + shortfall)

@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from cmlib.data.dataset import Dataset
-from cmlib.devices import one_core
+from cmlib.devices import device_of, one_core
 from cmlib.errors import InputError, listed, warn_once
 from cmlib.evaluation import encode_all, evaluating
 from cmlib.measures import probes
@@ -54,7 +55,7 @@ class Evidence:
 
     def __init__(self, model: ConceptModel, data: Dataset) -> None:
         check_match(model, data)
-        self.data = data
+        self.data, self.device = data, device_of(model)
         self.rows, self.c, self.y = held_out(data)
         self.n_classes, self.folds = len(data.class_names), probes.stratified_folds(self.y)
         self.b, self.corrected = self.run(model, data)
@@ -94,6 +95,11 @@ class Evidence:
         parts = [p.flatten(1).float() for p in (embeddings, self.b.residual) if p is not None]
         return probes.narrowed(torch.cat([self.c[:, :0], *parts], 1))
 
+    def uncorrected(self) -> Tensor:
+        """The slots that an intervention leaves alone, for want of a label. The rest are zero."""
+        gaps = self.c.isnan()
+        return (gaps * self.b.probs.logit(1e-4))[:, gaps.any(0)]
+
     def scores(self, z: Tensor) -> list[Tensor]:
         return probes.class_scores(z, self.y, self.folds, self.n_classes)
 
@@ -107,9 +113,11 @@ class Evidence:
     def bits_given(self, z: Tensor) -> Tensor:
         return self.bits(self.blend(self.prior, self.scores(z)))
 
-    @property
+    @cached_property
     def bias(self) -> Bias:
-        return Bias(len(self.y), len(self.y.unique()), self.data.concept_table is not None)
+        label_bits = -self.bits(self.prior).mean().item()
+        fixed_per_class = self.data.concept_table is not None
+        return Bias(len(self.y), len(self.y.unique()), label_bits, fixed_per_class)
 
     def added_by(self, part: Sequence[int], others: Sequence[int] = ()) -> Tensor:
         """I(Y; C_part | C_others) for each sample, with whichever of `others` it has labels for.

@@ -8,6 +8,8 @@ from typing import Any
 
 import pandas as pd
 
+from cmlib.errors import listed
+
 MEANINGS = {
     "leak-free": "No leakage was found.",
     "benign": "It leaks, follows corrections, and meets both conditions of Definition 5.1.",
@@ -15,31 +17,22 @@ MEANINGS = {
     "unresponsive": "It ignores corrections.",
     "inconclusive": "These samples do not decide it.",
 }
+TRIVIAL = "It is no better than always naming the commonest class."
 METRICS = {
     "accuracy": "Accuracy (%)",
     "full_intervention_accuracy": "Accuracy, all corrected (%)",
     "gain": "Gain from correcting (points)",
     "concept_auc": "Concept ROC-AUC (%)",
     "l_int_bits": "Held-out L_int (bits)",
+    "balanced_accuracy": "Balanced accuracy (%)",
+    "balanced_gain": "Balanced gain from correcting (points)",
 }
-REMEDIES = {
-    "response": "Train with L_int (lambda_int=5), and put dropout on the residual so that it cannot "
-    "memorise the training set.",
-    "sufficiency": "Widen the residual, or train for longer: it lacks some of what the input knows.",
-    "localization": "Try a narrow residual with lambda_decorrelate, and check what accuracy it costs. "
-    "Noisy concept detectors fail this test too.",
-}
-BY_VERDICT = {
-    "leak-free": "If accuracy with every concept corrected is too low, the concepts are incomplete: "
-    "add concepts, or a residual trained with L_int.",
-    "inconclusive": "Audit it on more validation and test samples, with all their concepts labelled.",
-}
-SHIFT = "Test it on shifted inputs too: an audit speaks only for data like the test split."
+STEPS = 8  # of the curve, at most, in the text
 
 
 @dataclass(frozen=True)
 class Interval:
-    """A value and its 95% interval, for sampling noise alone."""
+    """A value and its 95% interval, which allows for sampling noise."""
 
     value: float
     low: float
@@ -57,23 +50,42 @@ class Report:
     verdict: str  # a key of MEANINGS
     leaks: bool | None  # None if it could not be measured
     leak_reason: str
-    findings: dict[str, Finding]  # sufficiency, localization and response
-    metrics: dict[str, Interval]  # the keys of METRICS; rates are fractions
+    findings: dict[str, Finding]  # sufficiency, localization, response and harm
+    metrics: dict[str, Interval]  # keys of METRICS; rates are fractions
     tables: dict[str, pd.DataFrame]  # the curve, and each measure that could be taken
     notes: list[str]
+    trivial: bool  # whether it is no better than always naming the commonest class
+    advice: list[str]
+
+    @property
+    def unused(self) -> list[str]:
+        """The groups that f never reads."""
+        groups = self.tables["response"]
+        return groups["group"][~groups["read"]].tolist()
+
+    @property
+    def summary(self) -> str:
+        """The verdict in words, with whatever a reader must not miss."""
+        sentences, groups = [MEANINGS[self.verdict]], len(self.tables["response"])
+        if self.findings["harm"].result == "fail":
+            sentences = sentences * (self.verdict != "unresponsive") + [
+                self.findings["harm"].reason
+            ]
+        elif self.verdict == "leak-free" and self.findings["response"].result == "fail":
+            sentences.append("But corrections do little for it.")
+        if 0 < len(self.unused) < groups:
+            sentences.append(
+                f"f never reads {len(self.unused)} of the {groups} groups: {listed(self.unused)}."
+            )
+        if self.trivial:
+            sentences.append(TRIVIAL)
+        return " ".join(sentences)
 
     @property
     def reasons(self) -> list[str]:
         found = [f"{n.capitalize()}: {f.result}. {f.reason}" for n, f in self.findings.items()]
-        return [self.leak_reason, *found, *self.notes]
-
-    @property
-    def advice(self) -> list[str]:
-        if self.verdict in BY_VERDICT:
-            return [BY_VERDICT[self.verdict]]
-        if self.verdict == "unresponsive":
-            return [REMEDIES["response"]]
-        return [REMEDIES[name] for name, f in self.findings.items() if f.result == "fail"] + [SHIFT]
+        trivial = [TRIVIAL] * self.trivial
+        return [self.leak_reason, *found, *trivial, *self.notes]
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values only, with None for a gap."""
@@ -87,6 +99,8 @@ class Report:
                 "findings": {name: asdict(finding) for name, finding in self.findings.items()},
                 "metrics": {name: asdict(interval) for name, interval in self.metrics.items()},
                 "tables": {name: table.to_dict("records") for name, table in self.tables.items()},
+                "summary": self.summary,
+                "unused": self.unused,
             }
         )
 
@@ -111,13 +125,18 @@ class Report:
                 ]
                 numbers[f"Largest {kind} leakage (bits)"] = text(*worst)
         curve = self.tables["curve"]["accuracy"]
-        numbers["Intervention curve (%)"] = ", ".join(f"{100 * value:.0f}" for value in curve)
+        shown = sorted({round(i * (len(curve) - 1) / STEPS) for i in range(STEPS + 1)})
+        steps = [f"{100 * curve[n]:.0f} ({n})" for n in shown]
+        numbers["Intervention curve: % (groups corrected)"] = ", ".join(steps)
+        best = self.tables["response"].nlargest(3, "gain")
+        each = [f"{row.group} {100 * row.gain:+.1f}" for row in best.itertuples()]
+        numbers["Largest gains from one group (points)"] = ", ".join(each)
         return numbers
 
     def __repr__(self) -> str:
         return "\n".join(
             [
-                f"{self.verdict}: {MEANINGS[self.verdict]}",
+                f"{self.verdict}: {self.summary}",
                 *(f"  {reason}" for reason in self.reasons),
                 *(f"  {name}: {text}" for name, text in self._numbers().items()),
                 *(f"Next: {step}" for step in self.advice),
@@ -125,18 +144,20 @@ class Report:
         )
 
     def _repr_html_(self) -> str:
-        def items(lines: list[str]) -> str:  # in a span of its own, a $ cannot start a formula
-            each = (escape(line).replace("$", "<span>$</span>") for line in lines)
-            return "<ul>" + "".join(f"<li>{line}</li>" for line in each) + "</ul>"
+        def text(line: str) -> str:  # in a span of its own, a $ cannot start a formula
+            return escape(line).replace("$", "<span>$</span>")
+
+        def items(lines: list[str]) -> str:
+            return "<ul>" + "".join(f"<li>{text(line)}</li>" for line in lines) + "</ul>"
 
         left = 'style="text-align:left"'
         rows = "".join(
-            f"<tr><td {left}>{name}</td><td {left}>{text}</td></tr>"
-            for name, text in self._numbers().items()
+            f"<tr><td {left}>{name}</td><td {left}>{text(value)}</td></tr>"
+            for name, value in self._numbers().items()
         )
         return (
             '<div style="border-left:4px solid #0072B2;padding:1px 14px">'
-            f"<p><b>Verdict: {self.verdict}.</b> {MEANINGS[self.verdict]}</p>{items(self.reasons)}"
+            f"<p><b>Verdict: {self.verdict}.</b> {text(self.summary)}</p>{items(self.reasons)}"
             f"<table><tr><th {left}>On held-out samples</th><th {left}>Value (95% interval)</th></tr>"
             f"{rows}</table><p><b>What to try next</b></p>{items(self.advice)}</div>"
         )

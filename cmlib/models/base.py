@@ -35,6 +35,11 @@ class Bottleneck:
     def __getitem__(self, rows: Tensor | slice) -> "Bottleneck":
         return replace(self, **{k: v[rows] for k, v in vars(self).items() if v is not None})
 
+    def to(self, device: torch.device | str) -> "Bottleneck":
+        return replace(
+            self, **{k: v.to(device) for k, v in vars(self).items() if isinstance(v, Tensor)}
+        )
+
 
 class ConceptModel(nn.Module):
     """The interface. A subclass writes `encode` and `predict`."""

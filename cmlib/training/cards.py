@@ -1,6 +1,6 @@
 """The note that a trained model carries about what it was made for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from torch import nn
 
@@ -14,29 +14,38 @@ from cmlib.recipes import Recipe
 class Card:
     """`train` and `fit` leave it on the model as `.card`."""
 
-    recipe: Recipe
+    recipe: Recipe | None  # how it was last trained; None if that was in a loop of your own
     concept_names: list[str]
     class_names: list[str]
     input_shape: list[int]  # of one sample
     backbone: str | None
-    own_module: bool  # False if the recipe alone is enough to build the model again
+    own_module: bool  # False if a recipe alone is enough to build the model again
+    built_by: Recipe | None = None  # that recipe, if the model has since been fitted with another
+    history: list[dict[str, float]] = field(default_factory=list, compare=False, repr=False)
 
     @classmethod
-    def of(cls, data: Dataset, recipe: Recipe, own_module: bool) -> "Card":
+    def of(cls, data: Dataset, recipe: Recipe | None, own_module: bool) -> "Card":
         names = list(data.concept_names), list(data.class_names)
         return cls(recipe, *names, list(data.train.x.shape[1:]), data.backbone, own_module)
 
 
-def leave_card(module: nn.Module, data: Dataset, recipe: Recipe) -> None:
-    old = getattr(module, "card", None)  # a library model is rebuilt from the recipe that made it
-    built_by = old.recipe if isinstance(old, Card) and not old.own_module else None
-    vars(module)["card"] = Card.of(data, built_by or recipe, own_module=not built_by)
+def leave_card(
+    module: nn.Module, data: Dataset, recipe: Recipe, history: list[dict[str, float]]
+) -> None:
+    old = getattr(module, "card", None)
+    built_by = (
+        (old.built_by or old.recipe) if isinstance(old, Card) and not old.own_module else None
+    )
+    card = Card.of(data, recipe, own_module=not built_by)
+    vars(module)["card"] = replace(
+        card, built_by=None if built_by == recipe else built_by, history=history
+    )
 
 
 def check_match(model: nn.Module, data: Dataset) -> None:
     """Refuse data that the model would misread, and warn of data that only might not be its own."""
     card = getattr(model, "card", None)
-    if not isinstance(card, Card):
+    if not isinstance(card, Card) or not card.class_names:
         return
     doubts = []
     for kind, trained, given in (

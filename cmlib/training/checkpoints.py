@@ -19,7 +19,7 @@ from cmlib.training.descent import Descent
 
 
 class Checkpoint:
-    """With no `path`, it does nothing.
+    """With no `path`, it writes nothing.
 
     The file's first line names the fit. One that starts otherwise is not ours to replace or delete.
     """
@@ -41,6 +41,7 @@ class Checkpoint:
         self.generators: list[Any] = [torch] if on_cpu else [torch, torch.get_device_module(device)]
         self.stored = self._read()
         self.stage: int = self.stored.get("stage", 0)
+        self.history: list[dict[str, float]] = self.stored.get("history", [])  # each epoch's scores
 
     def _read(self) -> dict[str, Any]:
         if not (self.path and self.path.exists()):
@@ -80,6 +81,7 @@ class Checkpoint:
             return
         state = {
             "stage": self.stage,
+            "history": self.history,
             "variables": variables,
             "model": model.state_dict(),
             "descent": descent.state_dict(),

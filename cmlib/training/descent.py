@@ -81,7 +81,9 @@ def _schedule(
     return lr_scheduler.OneCycleLR(optimizer, [recipe.lr, recipe.predictor_lr], steps)
 
 
-def converge_predictor(model: ConceptModel, train: Split, recipe: Recipe) -> None:
+def converge_predictor(
+    model: ConceptModel, train: Split, recipe: Recipe, class_weights: Tensor | None = None
+) -> None:
     """Finish an Independent CBM's f. It reads only true concepts, so no input is needed."""
     c, y = train.c.to(device_of(model)), train.y.to(device_of(model))
     usual = Bottleneck.from_logits(c.nanmean(0).nan_to_num().logit(1e-6).expand_as(c))  # for gaps
@@ -91,7 +93,7 @@ def converge_predictor(model: ConceptModel, train: Split, recipe: Recipe) -> Non
     def loss() -> Tensor:
         optimizer.zero_grad()
         decay = recipe.weight_decay / 2 * sum(weight.square().sum() for weight in weights)
-        total = intervention_loss(model, usual, c, y) + decay
+        total = intervention_loss(model, usual, c, y, class_weights) + decay
         total.backward()
         return total
 

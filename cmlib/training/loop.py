@@ -16,7 +16,7 @@ from cmlib.recipes import Recipe, Stage, as_recipe, stages
 from cmlib.training.cards import check_match, leave_card
 from cmlib.training.checkpoints import Checkpoint
 from cmlib.training.descent import Descent, converge_predictor
-from cmlib.training.objective import Objective
+from cmlib.training.objective import Objective, weights_of_classes
 
 EpochHook = Callable[[ConceptModel, Scores], object]
 
@@ -44,27 +44,23 @@ def fit(
     advice = f"Lower batch_size ({recipe.batch_size}) or image_size"
     with visiting(module, where, advice), seeded(recipe.seed, where):
         train, val = (s.to(where) if has_room(s.x, where) else s for s in (data.train, data.val))
+        c, weights = train.c.to(where), weights_of_classes(recipe, data)
+        weights = weights if weights is None else weights.to(where)
         for stage in saved.remaining(stages(recipe)):
-            train_stage(module, train, val, recipe, stage, on_epoch, saved)
+            train_stage(Objective(module, recipe, stage, c, weights), train, val, on_epoch, saved)
         if recipe.converge_predictor:
-            converge_predictor(module, train, recipe)
+            converge_predictor(module, train, recipe, weights)
     saved.discard()
-    leave_card(module, data, recipe)
+    leave_card(module, data, recipe, saved.history)
     return module.eval()
 
 
 def train_stage(
-    model: ConceptModel,
-    train: Split,
-    val: Split,
-    recipe: Recipe,
-    stage: Stage,
-    on_epoch: EpochHook | None,
-    saved: Checkpoint,
+    objective: Objective, train: Split, val: Split, on_epoch: EpochHook | None, saved: Checkpoint
 ) -> None:
+    model, recipe, stage = objective.model, objective.recipe, objective.stage
     device = device_of(model)
     n_batches = max(math.ceil(len(train) / recipe.batch_size), min(8, len(train) // 2))
-    objective = Objective(model, recipe, stage, train.c.to(device))
     descent = Descent(model, recipe, n_batches)
     _calibrate(model, train)
 
@@ -97,6 +93,7 @@ def train_stage(
             if recipe.stop_on == "score" and merit >= best - len(val) ** -0.5:
                 kept = {name: value.clone() for name, value in model.state_dict().items()}
 
+        saved.history.append({"stage": saved.stage, **scores})
         if on_epoch:
             with evaluating(model), seeded(recipe.seed, device):  # it cannot move the fit
                 on_epoch(model, scores)
@@ -109,7 +106,7 @@ def train_stage(
 def _validation_scores(model: ConceptModel, val: Split, objective: Objective) -> Scores:
     b = encode_all(model, val.x)
     c, y = val.c.to(b.probs.device), val.y.to(b.probs.device)
-    scores = scores_of(model, b, c, y)
+    scores = scores_of(model, b, c, y, objective.class_weights)
     if objective.recipe.stop_on == "loss":
         with evaluating(model):
             scores["loss"] = objective.of(b, c, y).item()

@@ -16,7 +16,7 @@ from cmlib.data.dataset import Dataset, Split
 from cmlib.errors import InputError
 from cmlib.recipes import Recipe, build_model
 from cmlib.storage import writing
-from cmlib.training.cards import Card
+from cmlib.training.cards import Card, check_match
 
 FORMAT_VERSION = 1
 
@@ -29,14 +29,21 @@ def write_tensors(state: Mapping[str, Tensor], path: Path, header: str = "") -> 
     path.write_bytes(safetensors.torch.save(tensors, {"cmlib": header} if header else None))
 
 
-def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
-    """Write the weights, the feature scaling, the recipe and the names of concepts and classes."""
+def save(model: nn.Module, path: str | os.PathLike[str], data: Dataset | None = None) -> None:
+    """Write the weights, the feature scaling, the recipe and the names of concepts and classes.
+
+    A model from a training loop of your own takes those names from `data`.
+    """
+    if not isinstance(model, nn.Module):
+        raise InputError(f"Only a torch module can be saved, not a {type(model).__name__}.")
     card = getattr(model, "card", None)
     if not isinstance(card, Card):
-        raise InputError("Only a model that came from cmlib.train, fit or load can be saved.")
-    header = json.dumps({"format_version": FORMAT_VERSION, **asdict(card)})
+        card = Card.of(data, None, True) if data else Card(None, [], [], [], None, True)
+    elif data:
+        check_match(model, data)
+    header = {"format_version": FORMAT_VERSION, **asdict(card)}
     with writing(Path(path).expanduser()) as scratch:
-        write_tensors(model.state_dict(), scratch, header)
+        write_tensors(model.state_dict(), scratch, json.dumps(header))
 
 
 def load(path: str | os.PathLike[str], module: nn.Module | None = None) -> Any:
@@ -47,7 +54,8 @@ def load(path: str | os.PathLike[str], module: nn.Module | None = None) -> Any:
             state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         version = int(header.pop("format_version"))
         if version <= FORMAT_VERSION:
-            card = Card(**header | {"recipe": _stored_recipe(header["recipe"])})
+            recipes = {name: _stored_recipe(header.get(name)) for name in ("recipe", "built_by")}
+            card = Card(**header | recipes)
     except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"Cannot read {path} as a model from cmlib.save: {error}") from error
     if version > FORMAT_VERSION:
@@ -66,8 +74,10 @@ def load(path: str | os.PathLike[str], module: nn.Module | None = None) -> Any:
     return model.eval()
 
 
-def _stored_recipe(settings: dict[str, Any]) -> Recipe:
+def _stored_recipe(settings: dict[str, Any] | None) -> Recipe | None:
     """A file may hold any value for a yes-or-no setting, and it was trained on that value's truth."""
+    if settings is None:
+        return None
     truths: dict[str, Any] = {
         name: bool(settings[name]) for name in ("hard", "balance_concepts") if name in settings
     }
@@ -78,5 +88,7 @@ def _stored_recipe(settings: dict[str, Any]) -> Recipe:
 def _blank(card: Card) -> nn.Module:
     one = Split(torch.zeros(1, *card.input_shape), torch.zeros(1, 0), torch.zeros(1))
     shapes = Dataset("", one, one, one, card.concept_names, card.class_names, card.backbone)
+    recipe = card.built_by or card.recipe
+    assert recipe is not None
     with torch.random.fork_rng([]):
-        return build_model(shapes, card.recipe, pretrained=False)
+        return build_model(shapes, recipe, pretrained=False)

@@ -43,7 +43,7 @@ def test_a_given_split_and_class_names_are_kept():
         ({"x": X[1:]}, "'x': 39, 'c': 40"),
         ({"x": np.where(np.arange(40)[:, None] == 7, np.inf, X)}, "x, row 7 .*inf"),
         ({"x": [["red"]] * 40}, "only numbers"),
-        ({"x": np.zeros((40, 2, 2))}, "x must have a row"),
+        ({"x": np.full((40, 2, 2), np.nan)}, "x, row 0 .*NaN"),
         ({"c": 2 * C}, "c, row 1: concept_0 is '2.0'"),
         ({"y": 0 * Y}, "single class"),
         ({"y": Y / 2}, "y, row 1: 0.5 is not a class"),

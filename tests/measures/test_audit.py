@@ -30,9 +30,9 @@ def few():
 @pytest.mark.parametrize(
     ("case", "verdict", "results"),
     [
-        ("hidden traits", "benign", ["pass", "pass", "pass"]),
-        ("only noise", "intervenable", ["fail", "pass", "pass"]),
-        ("all traits", "unresponsive", ["pass", "fail", "fail"]),
+        ("hidden traits", "benign", ["pass", "pass", "pass", "pass"]),
+        ("only noise", "intervenable", ["fail", "pass", "pass", "pass"]),
+        ("all traits", "unresponsive", ["pass", "fail", "fail", "pass"]),
     ],
 )
 def test_hand_built_models_get_their_verdicts(quiet, case, verdict, results):
@@ -42,14 +42,14 @@ def test_hand_built_models_get_their_verdicts(quiet, case, verdict, results):
             def predict(self, b):
                 return super().predict(b) + b.residual[:, -1:] * (torch.arange(128) % 2)
 
-        quiet, model = (data := aviary(6, 0.25, sizes=(200, 100, 3000))), Noisy(data.world, [])
+        quiet, model = (data := aviary(6, 0.22, sizes=(200, 100, 3000))), Noisy(data.world, [])
     else:
         model = four_cases(quiet.world)[case]
     report = cmlib.audit(model, quiet)
     assert report.verdict == verdict and report.advice
     assert [finding.result for finding in report.findings.values()] == results
     stored = json.loads(report.to_json())
-    assert stored["verdict"] == verdict and len(stored["tables"]) == 5
+    assert stored["verdict"] == verdict and len(stored["tables"]) == 6
     assert all(m["low"] <= m["value"] <= m["high"] for m in stored["metrics"].values())
 
 
@@ -124,7 +124,7 @@ def test_too_few_samples_give_a_note_and_no_confident_verdict(folder):
 def test_the_wrong_thing_to_audit_is_explained(small, untrained):
     with pytest.raises(InputError, match="Linear is not a module with a method `encode`"):
         cmlib.audit(nn.Linear(32, 128), small)
-    with pytest.raises(InputError, match="other concept_names"):
+    with pytest.raises(InputError, match="other concepts.*the data lacks 'long_beak'"):
         cmlib.audit(untrained["joint"], small.keep_groups("crest"))
 
 

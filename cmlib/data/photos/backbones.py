@@ -52,6 +52,12 @@ def canonical(name: str) -> str:
     return "resnet18.a1_in1k" if name == "resnet18" else name
 
 
+def is_for_photos(name: str) -> bool:
+    import timm  # slow to import
+
+    return name in (PAPER_BACKBONE, "dinov2-small") or timm.is_model(canonical(name))
+
+
 def _torchvision_weights() -> dict[str, Tensor]:
     """The hub's microsoft/resnet-18 holds torchvision's ImageNet weights under other names."""
     from huggingface_hub import hf_hub_download
@@ -74,7 +80,7 @@ def load_backbone(name: str, pretrained: bool = True) -> Backbone:
     import torchvision
 
     name = canonical(name)
-    if name not in (PAPER_BACKBONE, "dinov2-small") and not timm.is_model(name):
+    if not is_for_photos(name):
         raise InputError(
             f"Unknown backbone {name!r}. Choose resnet18, dinov2-small, {PAPER_BACKBONE}, or any "
             "name in timm.list_models(pretrained=True)."

@@ -7,18 +7,20 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cmlib.data.dataset import Dataset, Split
 from cmlib.data.photos.backbones import canonical, load_backbone
 from cmlib.data.photos.files import Photo, contents, reading, resized
-from cmlib.devices import choose_device, visiting
+from cmlib.devices import CPU, choose_device, seeded, visiting
 from cmlib.models.images import ImageEncoder
 from cmlib.progress import Progress
 from cmlib.storage import cache_dir, cached, digest
 from cmlib.versions import code_version
 
 CHUNK = 256  # pictures in a cache entry, which is all that an interruption loses
+LONGEST = 1024  # numbers in a flattened input
 
 
 def cached_features(
@@ -55,15 +57,24 @@ def extract_features(photos: Sequence[Photo], name: str, device: str = "auto") -
 
 
 def frozen(data: Dataset, device: str = "auto") -> Dataset:
-    """A set of pictures as the features of its backbone, before any fine-tuning."""
-    if not data.has_images:
+    """A data set with rows of features: those of its backbone, before any fine-tuning.
+
+    Other inputs are flattened, and if they are long, neighbouring numbers are averaged.
+    """
+    if isinstance(data.train.x, Tensor) and data.train.x.dim() == 2:
         return data
     name = canonical(str(data.backbone))
     encoder = cache(lambda: load_backbone(name).encoder())
 
+    def features(x: Tensor) -> Tensor:
+        if data.has_images:
+            return cached_features((name, digest(x)), encoder, x.detach, device)
+        flat = x.to("cpu").flatten(1).float()
+        return F.adaptive_avg_pool1d(flat, min(flat.shape[1], LONGEST))
+
     def extracted(split: Split) -> Split:
-        chunks = Progress(f"{name}: batches", split.x.split(CHUNK))
-        rows = [cached_features((name, digest(x)), encoder, x.detach, device) for x in chunks]
+        with seeded(0, CPU):  # a user's transforms may be random
+            rows = [features(x) for x in Progress("Features: batches", split.x.split(CHUNK))]
         return replace(split, x=torch.cat(rows))
 
     train, val, test = map(extracted, (data.train, data.val, data.test))

@@ -26,13 +26,18 @@ class Photo:
             if stored.width * stored.height > MAX_PIXELS:  # known from the header alone
                 raise ValueError(f"it has {stored.size} pixels, and the limit is {MAX_PIXELS:,}")
             # A box is in the stored pixels' coordinates, so a boxed photo is never turned.
-            image = _rgb(stored if self.box else ImageOps.exif_transpose(stored))
+            image = _rgb(stored) if self.box else upright(stored)
         if self.box is None:
             return image
         left, top, right, bottom = self.box
         return image.crop(
             (max(left, 0), max(top, 0), min(right, image.width), min(bottom, image.height))
         )
+
+
+def upright(image: Image.Image) -> Image.Image:
+    """In RGB, and turned as its EXIF tag asks."""
+    return _rgb(ImageOps.exif_transpose(image))
 
 
 def _rgb(image: Image.Image) -> Image.Image:

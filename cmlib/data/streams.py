@@ -1,0 +1,61 @@
+"""Inputs that stay in a torch Dataset, and are read a batch at a time."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cmlib.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """Stands in for the tensor `x`. Choosing rows reads nothing, and `.to(device)` reads them.
+
+    Every read goes through the source again, so its random transforms are drawn afresh.
+    """
+
+    source: Any
+    rows: Tensor
+    is_cpu = False  # it is nowhere yet
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Stream":
+        return replace(self, rows=self.rows[rows])
+
+    def index_select(self, dim: int, indices: Tensor) -> "Stream":
+        return self[indices.cpu()]
+
+    def split(self, size: int) -> list["Stream"]:
+        return [replace(self, rows=rows) for rows in self.rows.split(size)]
+
+    @cached_property
+    def shape(self) -> torch.Size:
+        return torch.Size([len(self), *self._read(0).shape])
+
+    def dim(self) -> int:
+        return len(self.shape)
+
+    def to(self, device: torch.device | str) -> Tensor:
+        inputs = [self._read(row) for row in self.rows.tolist()]
+        if len(shapes := {tuple(each.shape) for each in inputs}) > 1:
+            raise InputError(f"The inputs in x differ in shape: {sorted(shapes)[:3]}. Resize them.")
+        return (torch.stack(inputs) if inputs else self._read(0)[None][:0]).to(device)
+
+    def _read(self, row: int) -> Tensor:
+        item = self.source[row]
+        item = item[0] if isinstance(item, tuple | list) else item  # (input, label), as is usual
+        try:
+            return torch.as_tensor(item)
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise InputError(
+                f"x[{row}] is a {type(item).__name__}, and not a tensor. End the Dataset's "
+                "transforms with one that makes a tensor, such as ToTensor()."
+            ) from error
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} inputs from a {type(self.source).__name__}>"

@@ -1,0 +1,85 @@
+"""Does a model leak at all? Through a side channel, through one slot, or through all together."""
+
+import math
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from cmlib.data.dataset import Dataset
+from cmlib.evaluation import evaluating
+from cmlib.measures.estimates import TOO_SMALL, Estimate
+from cmlib.measures.evidence import Evidence
+from cmlib.models import Bottleneck, ConceptModel
+
+OF_THE_LABEL = 0.05  # a leak counts from this share of H(Y), or from TOO_SMALL bits if that is less
+LEAD = 0.01  # the accuracy by which a model must clearly beat the true concepts
+
+
+def has_side_channel(model: ConceptModel, b: Bottleneck, c: Tensor) -> bool:
+    """Give every sample the same concepts. If f can still tell them apart, something else reaches it."""
+    same = c[0].nan_to_num().round().expand_as(c)
+    with evaluating(model):
+        p = model.predict(model.intervene(b, same, None)).log_softmax(1).clamp(min=-30)
+    return bool((p - p[0]).abs().max() > 1e-2)
+
+
+def joint_leakage(model: ConceptModel, data: Dataset) -> pd.DataFrame:
+    """One row: `learnt` I(Ĉ;Y) of all the slots together, `true` I(C;Y), and their difference.
+
+    `lead` is the model's accuracy less that of the best rule that we find for the true concepts.
+    The model must have no side channel, since its f serves as a probe on both sides.
+    """
+    seen, every = Evidence(model, data), range(len(data.concept_names))
+    with evaluating(model):
+        unaided = model.predict(seen.b.to(seen.device)).float().cpu()
+    blind = seen.bits(seen.prior)
+    learnt = seen.bits(seen.blend(seen.prior, [*seen.scores(seen.slots(every)), unaided])) - blind
+    # Where a label is missing, the true side gets the slot, or a gap would look like a leak.
+    helped = [seen.corrected, *seen.scores(seen.uncorrected())]
+    from_concepts = seen.blend(seen.given_concepts(every), helped)
+    true = seen.bits(from_concepts) - blind
+    lead = (unaided.argmax(1) == seen.y).float() - (from_concepts.argmax(1) == seen.y).float()
+    found = seen.bias.found(learnt, unexplained=-(blind + learnt).mean().item())
+    row = {
+        "learnt": found.value,
+        "true": true.mean().item(),
+        **Estimate.of(learnt - true, found.below, found.above).columns("leakage"),
+        **Estimate.of(lead).columns("lead"),
+    }
+    return pd.DataFrame([row])
+
+
+def leaks(
+    side_channel: bool, tables: dict[str, pd.DataFrame], y: Tensor
+) -> tuple[bool | None, str]:
+    """Whether it leaks, or None if that could not be measured, and the reason."""
+    if side_channel:
+        return True, "With every concept fixed, its prediction still depends on the input."
+    if "joint_leakage" not in tables or tables["task_leakage"]["leakage"].isna().all():
+        return None, "It has no side channel, but leakage in its slots could not be measured."
+    label_bits = torch.special.entr(y.bincount() / len(y)).sum().item() / math.log(2)
+    enough, joint = min(TOO_SMALL, OF_THE_LABEL * label_bits), tables["joint_leakage"].iloc[0]
+    task, pairs = tables["task_leakage"], tables["concept_leakage"].query("concept != about")
+    of_label = f"about the label, which has {label_bits:.2f}"
+    for table, about, limit in (
+        (task, of_label, enough),
+        (pairs, "about another concept", TOO_SMALL),
+    ):
+        if (table["leakage_low"] > limit).any():
+            worst = table.loc[table["leakage_low"].idxmax()]
+            return (
+                True,
+                f"The slot of {worst['concept']} leaks {worst['leakage']:.2f} bits {about}.",
+            )
+    if joint["leakage_low"] > enough:
+        return True, f"Its slots together leak {joint['leakage']:.2f} bits {of_label}."
+    if joint["lead_low"] > LEAD:
+        return (
+            True,
+            f"It is {100 * joint['lead']:.1f} points more accurate than the true concepts allow.",
+        )
+    return False, (
+        f"It has no side channel, and its slots were not found to leak over {enough:.2g} bits about "
+        "the label, alone or together."
+    )

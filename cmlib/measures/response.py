@@ -1,0 +1,157 @@
+"""How a model responds to corrections: to all at once, and to each group on its own."""
+
+from dataclasses import dataclass, replace
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from cmlib.data.dataset import Dataset, Split
+from cmlib.errors import InputError
+from cmlib.evaluation import evaluating
+from cmlib.measures.estimates import Estimate
+from cmlib.measures.report import Finding
+from cmlib.models import Bottleneck, ConceptModel
+from cmlib.models.reuse import residual_read_once
+from cmlib.progress import Progress
+
+FIXED = 0.2  # the share of its correctable errors that a responsive model loses when corrected
+MIN_CORRECTABLE = 20
+HARM = 0.01  # a clear loss of this much accuracy counts as harm
+UNREAD = 0.002  # f never reads a group if reversing it moves less than this much probability
+BEARS_ON = 0.3  # nats: how much a misreading must favour the wrong class, to be blamed for it
+LOGITS = (
+    "`intervene` sets `b.probs`, and never `b.logits`. If f reads logits, give it "
+    "`torch.where(b.intervened, b.probs.logit(0.01), b.logits)`."
+)
+
+
+def class_weights(data: Dataset) -> Tensor | None:
+    """With imbalanced labels, a weight for each test sample that makes all classes count alike."""
+    shares = torch.cat([data.train.y, data.test.y]).bincount().float()
+    shares = shares[shares > 0] / shares.sum()
+    if 1 / shares.square().sum() >= 0.8 * len(shares):  # the effective number of classes
+        return None
+    weights = 1 / data.test.y.bincount()[data.test.y]
+    return weights / weights.mean()
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A model on the test split, unaided and with every concept corrected."""
+
+    model: ConceptModel
+    b: Bottleneck
+    c: Tensor
+    y: Tensor
+    weights: Tensor  # (n,) of mean 1
+    guesses: Tensor  # (n,) unaided
+    after: Tensor  # (n,) 1 where it is right when corrected
+    l_int: Tensor  # (n,) in nats
+
+    @classmethod
+    def of(
+        cls, model: ConceptModel, b: Bottleneck, data: Dataset, weights: Tensor | None
+    ) -> "Trial":
+        c, y = data.test.c.to(b.probs.device), data.test.y.to(b.probs.device)
+        with evaluating(model):
+            guesses = _checked(model.predict(b), len(y), data, "").argmax(1)
+            corrected = model.predict(model.intervene(b, c, None))
+        hint = f" It appears only after a correction, and the logit of 0 or 1 is infinite. {LOGITS}"
+        corrected = _checked(corrected, len(y), data, hint)
+        loss = torch.nn.functional.cross_entropy(corrected.float(), y, reduction="none")
+        weights = torch.ones(len(y)) if weights is None else weights
+        return cls(
+            model, b, c, y, weights.to(y.device), guesses, (corrected.argmax(1) == y).float(), loss
+        )
+
+    @property
+    def before(self) -> Tensor:
+        return (self.guesses == self.y).float()
+
+    @property
+    def gain(self) -> Tensor:
+        return self.weights * (self.after - self.before)
+
+
+def _checked(logits: Tensor, n: int, data: Dataset, hint: str) -> Tensor:
+    if logits.shape != (n, len(data.class_names)):
+        raise InputError(
+            f"predict returned shape {tuple(logits.shape)}, not a logit for each of the "
+            f"{len(data.class_names)} classes. For one binary logit z, return [0, z]."
+        )
+    if not logits.amax(1).isfinite().all():
+        raise InputError(f"Cannot audit this model: NaN or infinity in its prediction.{hint}")
+    return logits
+
+
+def by_group(trial: Trial, data: Dataset, rows: Tensor) -> pd.DataFrame:
+    """For each group, the `gain` from correcting it alone, and the `effect` of reversing it.
+
+    The effect is how much of the predicted probability moves to other classes, on average.
+    """
+    model, b, c, y = trial.model, trial.b[rows], trial.c[rows], trial.y[rows]
+    found, masks = [], dict(zip(data.groups, data.membership.to(y.device), strict=True))
+    with evaluating(model), residual_read_once(model, b):
+        unaided = model.predict(b).float().softmax(1)
+        for group, mask in Progress("Response: group", masks.items()):
+            right = model.predict(model.intervene(b, c, mask)).argmax(1) == y
+            gain = Estimate.of(trial.weights[rows] * (right.float() - trial.before[rows]))
+            reverse = model.predict(model.intervene(b, 1 - b.probs.round(), mask))
+            moved = (reverse.float().softmax(1) - unaided).abs().sum(1) / 2
+            effect = (moved * trial.weights[rows]).mean().item()
+            found.append({"group": group, **gain.columns("gain"), "effect": effect})
+    table = pd.DataFrame(found)
+    return table.assign(read=~(table["effect"] < UNREAD))
+
+
+def reads_logits(trial: Trial) -> bool:
+    """Whether f would notice if the encoder's scores changed, while the concepts' values did not."""
+    b = trial.b[:256]
+    with evaluating(trial.model):
+        usual, other = (trial.model.predict(each) for each in (b, replace(b, logits=-b.logits)))
+    return not torch.allclose(usual, other, atol=1e-3)
+
+
+def harm(trial: Trial) -> Finding:
+    gain = Estimate.of(trial.gain)
+    if gain.high < 0 and gain.value <= -HARM:
+        return Finding(
+            "fail", f"Corrections hurt: a full one costs {-100 * gain.value:.1f} points."
+        )
+    if gain.low > -HARM:
+        return Finding("pass", "A full correction does it no harm.")
+    return Finding("undetermined", "A full correction may cost it a point or more.")
+
+
+def response(trial: Trial, train: Split, groups: pd.DataFrame) -> Finding:
+    """Of the errors that a misread concept can be blamed for, does a correction repair enough?"""
+    if not groups["read"].any():
+        return Finding("fail", "f reads none of the concepts.")
+    points = f"A full correction changes its score by {100 * trial.gain.mean():+.1f} points."
+    if harm(trial).result == "fail":
+        return Finding("fail", points)
+    misread = (trial.before == 0) & ((trial.b.probs - trial.c).abs() > 0.5).any(1)
+    blamed = misread & _misreading_favours_the_guess(trial, train)
+    correctable = blamed if blamed.sum() >= MIN_CORRECTABLE else misread
+    if (count := int(correctable.sum())) < MIN_CORRECTABLE:
+        return Finding("undetermined", f"Only {count} test errors come with a misread concept.")
+    needed = FIXED * trial.weights * correctable
+    margin = Estimate.of(trial.gain - needed)
+    result = "pass" if margin.low > 0 else "fail" if margin.high < 0 else "undetermined"
+    return Finding(
+        result,
+        f"{points} A pass needs clearly more than {100 * needed.mean():.1f}, which is what repairing "
+        f"{FIXED:.0%} of the {count} errors that came from a misread concept would give.",
+    )
+
+
+def _misreading_favours_the_guess(trial: Trial, train: Split) -> Tensor:
+    """A misread concept that both classes have equally often cannot have confused them."""
+    c = torch.cat([train.c, trial.c.cpu()])
+    y = torch.cat([train.y, trial.y.cpu()])
+    blank = torch.ones(int(max(y.max(), trial.guesses.max().cpu())) + 1, c.shape[1])
+    present, absent = (blank.index_add(0, y, each.nan_to_num()) for each in (c, 1 - c))
+    log_odds = (present / absent).log().to(trial.y.device)  # (classes, k)
+    mistakes = (trial.b.probs.round() - trial.c).nan_to_num()
+    return (mistakes * (log_odds[trial.guesses] - log_odds[trial.y])).sum(1) > BEARS_ON

@@ -1,0 +1,110 @@
+"""Using a trained model on new inputs, with corrections by name."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+from torch import Tensor
+
+from cmlib.data.naming import named_values
+from cmlib.data.photos.backbones import is_for_photos, load_backbone
+from cmlib.data.photos.files import Photo, reading, resized, upright
+from cmlib.data.texts import embed
+from cmlib.errors import InputError
+from cmlib.evaluation import encode_all, evaluating
+from cmlib.training.cards import Card
+from cmlib.training.saving import load
+
+Corrections = Mapping[str, object]
+BATCH = 64  # photos
+
+
+def predict(
+    model: Any, inputs: Any, corrections: Corrections | Sequence[Corrections] | None = None
+) -> pd.DataFrame:
+    """A row for each input: the `label`, its `probability`, and the value of each concept.
+
+    `model` is a trained model or the path of a saved one. `inputs` is one or several feature rows,
+    photos, paths of photos or texts. `corrections`, such as {"crest": 1, "size": "small"}, holds for
+    every input, unless it is a list with one for each.
+    """
+    model = load(model) if isinstance(model, str | os.PathLike) else model
+    card = getattr(model, "card", None)
+    if not isinstance(card, Card) or not card.class_names:
+        raise InputError(
+            "This model does not know the names of its concepts and classes. Train it with "
+            "cmlib.fit, or save it with cmlib.save(model, path, data) and load it again."
+        )
+    b = encode_all(model, _as_trained(inputs, card))
+    each = [corrections] if isinstance(corrections, Mapping) else list(corrections or [{}])
+    if len(each) not in (1, len(b.probs)):
+        raise InputError(f"There are {len(each)} sets of corrections for {len(b.probs)} inputs.")
+    values = torch.stack([named_values(card.concept_names, said) for said in each])
+    with evaluating(model):
+        b = model.intervene(b, values.to(b.probs.device).expand_as(b.probs), None)
+        probability, label = model.predict(b).float().softmax(1).cpu().max(1)
+    answers = {
+        "label": np.array(card.class_names)[label.numpy()],
+        "probability": probability.numpy(),
+    }
+    concepts = pd.DataFrame(b.probs.float().cpu().numpy(), columns=card.concept_names)
+    return pd.concat([pd.DataFrame(answers), concepts], axis=1)
+
+
+def _as_trained(inputs: Any, card: Card) -> Tensor:
+    """The inputs in the form that the model was trained on."""
+    raw = str | os.PathLike | Image.Image
+    inputs = [inputs] if isinstance(inputs, raw) else inputs
+    inputs = inputs.to_numpy() if isinstance(inputs, pd.DataFrame | pd.Series) else inputs
+    if not len(inputs := list(inputs) if isinstance(inputs, Iterator) else inputs):
+        raise InputError("There are no inputs to predict for.")
+    if not isinstance(inputs[0], raw):
+        return _numbers(inputs, card.input_shape)
+    if card.backbone is None:
+        raise InputError(
+            f"This model has no backbone for photos or texts. Give it numbers of shape {card.input_shape}."
+        )
+    if isinstance(inputs[0], str) and not is_for_photos(card.backbone):
+        return _numbers(embed([str(text) for text in inputs], card.backbone), card.input_shape)
+    return _photos(list(inputs), card)
+
+
+def _numbers(inputs: Any, shape: list[int]) -> Tensor:
+    try:
+        x = inputs.detach() if isinstance(inputs, Tensor) else torch.tensor(np.array(inputs))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The inputs must be numbers, photos or texts: {error}") from error
+    x = x[None] if list(x.shape) == shape else x
+    if list(x.shape[1:]) != shape:
+        raise InputError(
+            f"The model takes inputs of shape {shape}, but these have {list(x.shape)}."
+        )
+    for row in (~x.flatten(1).isfinite().all(1)).nonzero()[:1, 0].tolist():
+        raise InputError(f"Input {row} (from 0) holds NaN or infinity.")
+    return x.float() if x.is_floating_point() or len(shape) == 1 else x
+
+
+def _photos(inputs: list[Any], card: Card) -> Tensor:
+    """A fine-tuned model holds its own backbone, and takes the pixels. Any other takes features."""
+    backbone = None if len(card.input_shape) == 3 else load_backbone(str(card.backbone))
+    size = backbone.size if backbone else card.input_shape[1:]
+    files = {
+        i: Photo(Path(each).expanduser())
+        for i, each in enumerate(inputs)
+        if not isinstance(each, Image.Image)
+    }
+    batches = []
+    with reading(list(files.values())), torch.no_grad():
+        for start in range(0, len(inputs), BATCH):
+            rows = range(start, min(start + BATCH, len(inputs)))
+            photos = [files[i].open() if i in files else upright(inputs[i]) for i in rows]
+            pixels = torch.from_numpy(np.array([resized(p, size) for p in photos])).permute(
+                0, 3, 1, 2
+            )
+            batches.append(backbone.encoder().eval().features(pixels) if backbone else pixels)
+    return _numbers(torch.cat(batches), card.input_shape)

@@ -1,0 +1,72 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import cmlib
+from cmlib import InputError, Recipe
+from cmlib.models import CEM, HybridCBM
+from cmlib.recipes import build_model
+
+QUICK = Recipe(hidden=16, epochs=3, lambda_concept=1)
+
+
+class Unchanged(HybridCBM):
+    pass
+
+
+class Contrary(HybridCBM):
+    def extra_loss(self, b, c, y):  # it needs the label, to undo L_y
+        return -torch.nn.functional.cross_entropy(self.predict(b), y)
+
+
+def test_presets_subclasses_and_factories_are_compared_alike(small, tmp_path):
+    methods = {
+        "recipe": QUICK,
+        "subclass": (Unchanged, QUICK),
+        "factory": (lambda data, recipe: build_model(data, recipe), QUICK),
+        "50% & more_": (Contrary, QUICK),
+    }
+    found = cmlib.compare(small, methods, seeds=2)
+    assert len(found.results) == 8 and len(found.curves) == 8 * 6
+    results = found.results.set_index("model")
+    for same in ("subclass", "factory"):
+        np.testing.assert_array_equal(results.loc[same], results.loc["recipe"])
+    losses = [found.models[name, 0].card.history[-1]["training_loss"] for name in methods]
+    assert losses[-1] < 1 < losses[0]
+
+    found.plot().savefig(tmp_path / "curves.pdf")
+    assert (tmp_path / "curves.pdf").read_bytes().startswith(b"%PDF")
+    accuracy = 100 * results.loc["recipe", "accuracy"]
+    assert rf"& {accuracy.mean():.1f} $\pm$ {accuracy.std():.1f} &" in found.to_latex()
+    assert r"50\% \& more\_ &" in found.to_latex()
+
+
+def test_a_method_that_cannot_be_built_is_explained(small, untrained):
+    class Mine(CEM):
+        pass
+
+    with pytest.raises(InputError, match="builds a HybridCBM, which Mine is not"):
+        cmlib.compare(small, {"mine": Mine})
+    with pytest.raises(InputError, match="class and not a model"):
+        cmlib.compare(small, {"mine": untrained["joint"]})
+
+
+def test_a_policy_can_be_a_function(small):
+    model = cmlib.train(small, replace(QUICK, lambda_int=5, epochs=10))
+    found = cmlib.intervention_curve(model, small, lambda b: torch.arange(5.0).expand_as(b.probs))
+    last = model.intervene(model.encode(small.test.x), small.test.c, small.membership[-1])
+    expected = (model.predict(last).argmax(1) == small.test.y).float().mean().item()
+    assert found["accuracy"][1] == pytest.approx(expected)
+    with pytest.raises(InputError, match=r"A policy must return .*\(300, 5\)"):
+        cmlib.intervention_curve(model, small, lambda b: b.probs[0])
+
+
+def test_class_weights_move_the_answers(small):
+    recipe = replace(QUICK, class_weights=np.eye(128)[7] * 1000 + 1, epochs=10)
+    assert (cmlib.train(small, recipe)(small.test.x).argmax(1) == 7).float().mean() > 0.3
+    with pytest.raises(InputError, match="has 2 numbers, but aviary has 128 classes"):
+        cmlib.train(small, replace(QUICK, class_weights=[1, 2]))
+    with pytest.raises(InputError, match="class_weights must be"):
+        Recipe(class_weights="equal")

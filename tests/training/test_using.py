@@ -1,0 +1,118 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+import cmlib
+from cmlib import InputError, Recipe
+
+QUICK = Recipe(hidden=16, epochs=2, lambda_int=5)
+
+
+def test_a_prediction_is_corrected_by_name(small, tmp_path):
+    model, x = cmlib.train(small, QUICK), small.test.x[:3]
+    cmlib.save(model, path := tmp_path / "model")
+    found = cmlib.predict(path, x.numpy(), {"crest": 1, "Long_Tail": "no"})
+    b = model.intervene(model.encode(x), [1, np.nan, np.nan, np.nan, 0])
+    probability, label = model.predict(b).detach().softmax(1).max(1)
+    assert list(found) == ["label", "probability", *small.concept_names]
+    assert found["label"].tolist() == [small.class_names[y] for y in label]
+    np.testing.assert_allclose(
+        found.iloc[:, 1:], torch.column_stack([probability, b.probs.detach()]), 1e-5
+    )
+    assert cmlib.predict(model, x[:2], [{"crest": 0}, {"crest": 1}])["crest"].tolist() == [0, 1]
+    for one in (x[0], x[0].tolist(), pd.Series(x[0]), pd.DataFrame(x[:1])):
+        assert cmlib.predict(model, one)["label"][0] == small.class_names[model(x).argmax(1)[0]]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "corrections", "message"),
+    [
+        (np.zeros((2, 31)), None, r"takes inputs of shape \[32\]"),
+        (np.full(32, np.nan), None, "Input 0 .* NaN"),
+        ([], None, "no inputs"),
+        ("bird.jpg", None, "no backbone for photos"),
+        (np.zeros(32), {"crset": 1}, "The nearest are 'crest'"),
+        (np.zeros(32), [{}, {}], "2 sets of corrections for 1 inputs"),
+    ],
+)
+def test_bad_input_is_explained(untrained, inputs, corrections, message):
+    with pytest.raises(InputError, match=message):
+        cmlib.predict(untrained["joint"], inputs, corrections)
+
+
+def test_a_fine_tuned_model_takes_photos_and_their_paths(pictures, folder):
+    model = cmlib.train(pictures, Recipe(epochs=1))
+    paths = [folder / "images" / f"{row}.png" for row in range(24, 30)]
+    expected = model.encode(pictures.test.x).probs.detach()
+    for inputs in (paths, list(map(str, paths)), list(map(Image.open, paths))):
+        np.testing.assert_allclose(cmlib.predict(model, inputs).iloc[:, 2:], expected, atol=1e-5)
+
+
+def test_a_text_goes_through_the_models_own_encoder():
+    from cmlib.data.texts import SENTENCE_ENCODER, embed
+
+    texts = ["Wonderful food.", "Dreadful food."] * 20
+    data = cmlib.make_dataset(
+        embed(texts, SENTENCE_ENCODER), ["good", "bad"] * 20, [5, 1] * 20, concept_names=["food"]
+    )
+    model = cmlib.train(
+        replace(data, backbone=SENTENCE_ENCODER), Recipe(model="independent", hidden=8)
+    )
+    assert cmlib.predict(model, texts[:2])["label"].tolist() == ["5", "1"]
+    corrected = cmlib.predict(model, texts[0], {"food": "bad"})
+    assert corrected.loc[0, ["label", "food::bad", "food::good"]].tolist() == ["1", 1, 0]
+
+
+def test_real_photos_give_the_labels_of_their_stored_features(real_data):
+    folder = real_data / "cub2010-200"
+    data = cmlib.load_dataset(folder, "resnet18").incomplete()
+    model = cmlib.train(data, Recipe(hidden=128, epochs=5))
+    photos = pd.read_csv(folder / "samples.csv").query("split == 'test'")["image"][::30][:60]
+    found = cmlib.predict(model, [folder / name for name in photos])["label"]
+    assert (
+        found.equals(cmlib.predict(model, data.test.x[::30][:60])["label"]) and found.nunique() > 30
+    )
+
+
+class Mine(cmlib.ConceptModel):
+    def __init__(self):
+        super().__init__()
+        self.encoder, self.predictor = nn.Linear(32, 5), nn.Linear(5, 128)
+
+    def encode(self, x):
+        return cmlib.Bottleneck.from_logits(self.encoder(x))
+
+    def predict(self, b):
+        return self.predictor(b.probs)
+
+
+def test_a_model_from_a_loop_of_your_own_is_saved(small, tmp_path):
+    model = Mine()
+    for data in (None, small):
+        cmlib.save(model, tmp_path / "mine", data)
+        again = cmlib.load(tmp_path / "mine", module=Mine())
+        assert torch.equal(again(small.test.x), model(small.test.x)) and again.card.recipe is None
+    assert cmlib.predict(again, small.test.x[0], {"crest": 1})["crest"][0] == 1
+
+
+def test_the_card_tells_how_a_model_was_last_trained(small, tmp_path):
+    model, later = cmlib.train(small, QUICK), Recipe(model="independent", epochs=3)
+    assert [row["epoch"] for row in cmlib.train(small, QUICK).card.history] == [
+        1,
+        2,
+    ]  # from the cache
+    cmlib.save(cmlib.fit(model, small, later), tmp_path / "model")
+    again = cmlib.load(tmp_path / "model")
+    assert (again.card.recipe, again.card.built_by) == (later, QUICK)
+    assert torch.equal(again(small.test.x), model(small.test.x))
+    history = pd.DataFrame(again.card.history)
+    assert (
+        len(history) == 3
+        and history["training_loss"].is_monotonic_decreasing
+        and "accuracy" in history
+    )
