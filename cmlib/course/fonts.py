@@ -14,7 +14,9 @@ def use_fonts_for(names: Iterable[str]) -> None:
     families = list(plt.rcParams["font.family"])
     lacking = {letter for name in names for letter in name if letter.isprintable()}
     for family in families:
-        lacking -= _drawn_by(font_manager.findfont(font_manager.FontProperties([family])), lacking)
+        lacking -= _drawn_by(
+            font_manager.findfont(font_manager.FontProperties(family=[family])), lacking
+        )
     for font in sorted(font_manager.fontManager.ttflist, key=lambda font: font.name):
         is_placeholder = "Last Resort" in font.name  # it has a box for everything
         if lacking and not is_placeholder and (drawn := _drawn_by(font.fname, lacking)):

@@ -1,4 +1,4 @@
-"""Tables in, figures out. A model has the same name and colour in every chapter."""
+"""Tables in, figures out."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -10,47 +10,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-# Colours from Okabe and Ito's palette and Paul Tol's; markers tell close ones apart.
-MODELS = {
-    "independent": ("Independent CBM", "#0072B2", "s"),
-    "independent_hard": ("Independent CBM, hard", "#332288", "D"),
-    "sequential": ("Sequential CBM", "#44AA99", "v"),
-    "joint": ("Joint CBM", "#56B4E9", "^"),
-    "logit": ("Joint CBM on logits", "#999933", "<"),
-    "hybrid_plain": ("Hybrid, plain", "#CC79A7", "X"),
-    "hybrid_tuned": ("Hybrid, tuned, no L_int", "#E69F00", "P"),
-    "hybrid_lint": ("Hybrid + L_int", "#D55E00", "o"),
-    "cem_plain": ("CEM, plain", "#999933", "X"),
-    "cem_randint": ("CEM + RandInt", "#44AA99", "^"),
-    "cem_lint": ("CEM + L_int", "#117733", "o"),
-    "probcbm_plain": ("ProbCBM, plain", "#AA4499", "X"),
-    "probcbm_randint": ("ProbCBM + RandInt", "#332288", "v"),
-    "probcbm_lint": ("ProbCBM + L_int", "#882255", "o"),
-    "author_independent": ("Independent CBM (author's)", "#332288", "s"),
-    "author_hybrid": ("Hybrid (author's)", "#44AA99", "X"),
-    "author_hybrid_lint": ("Hybrid + L_int (author's)", "#CC3311", "o"),
-    "author_dnn_lint": ("No concept loss + L_int (author's)", "#999933", "^"),
-    "hybrid_decorrelated": ("Narrow + decorrelation", "#009E73", "D"),
-    "hybrid_localized": ("Narrow + strong decorrelation", "#117733", "d"),
-    "dnn_lint": ("No concept loss + L_int", "#882255", "o"),
-    "dnn_control": ("No concept loss, no L_int", "#DDAA33", "P"),
-    "joint_loose": ("Joint CBM, λ_c = 1", "#88CCEE", ">"),
-    "hybrid_deep": ("Hybrid + L_int, deeper f", "#661100", "s"),
-    "hybrid_gated": ("Hybrid + L_int, gated", "#E69F00", "D"),
-    "plain_family": ("Plain Hybrid", "#CC79A7", "X"),  # a family: one setting is being swept
-    "tuned_family": ("Tuned Hybrid", "#D55E00", "o"),
-    "cem_family": ("CEM", "#44AA99", "^"),
-    "dnn_shuffled": ("Labels shuffled", "#44AA99", "v"),
-    "dnn_permuted": ("Table permuted", "#332288", "^"),
-    "untrained": ("Hybrid, untrained", "#888888", "x"),
-    "narrow_untrained": ("Narrow Hybrid, untrained", "#888888", "+"),
-    "narrow_control": ("Narrow Hybrid, no L_int", "#DDAA33", "P"),
-    "narrow_lint": ("Narrow Hybrid + L_int", "#882255", "o"),
-    "no_copy": ("Control: no copy", "#009E73", "^"),
-    "full_copy": ("Control: a full copy", "#222222", "v"),
-    "blackbox": ("Black box", "#888888", "x"),
-    "blackbox_masked": ("Black box, masked", "#222222", "d"),
-}
+from cmlib.course.palette import MODELS
+
 SPARE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
 GREY = "#555555"
 METRICS = {
@@ -107,6 +68,20 @@ def panels(
 def caption(figure: Figure, text: str) -> None:
     wrapped = textwrap.fill(text, int(17 * figure.get_figwidth()))
     figure.supxlabel(wrapped, x=0.005, ha="left", fontsize=7, color=GREY)
+
+
+def described(figure: Figure) -> str:
+    """Alt text: the question that a figure answers, what is on its axes, and what it compares."""
+    titles = [figure.get_suptitle(), *(ax.get_title() for ax in figure.axes)]
+    axes = [text for ax in figure.axes for text in (ax.get_ylabel(), ax.get_xlabel())]
+    series = [text for ax in figure.axes for text in ax.get_legend_handles_labels()[1]]
+    sentences = []
+    for start, texts in (("", titles), ("Axes: ", axes), ("Series: ", series)):
+        if words := "; ".join(
+            dict.fromkeys(" ".join(t.split()) for t in texts if t and "$" not in t)
+        ):
+            sentences.append(start + words + ("" if words.endswith("?") else "."))
+    return " ".join(sentences)
 
 
 def legend(ax: Axes) -> None:
@@ -235,19 +210,21 @@ def heatmaps(
     """Matrices side by side on one scale, red above `centre` and blue below. Grey is a gap."""
     arrays = {name: np.asarray(matrix, float) for name, matrix in matrices.items()}
     limit = limit or max(np.nanmax(abs(a - centre), initial=1e-3) for a in arrays.values())
-    margin = [0.6 + 0.058 * max(len(short(name)) for name in names) for names in (rows, columns)]
-    width, height = (np.clip(0.14 * len(names), 1.9, 3.6) for names in (columns, rows))
-    size = (margin[0] + 1 + width * len(arrays), margin[1] + 0.6 + height)
-    figure, axes = plt.subplots(1, len(arrays), figsize=size, sharey=True, squeeze=False)
+    margin = [0.6 + 0.065 * max(len(short(name)) for name in names) for names in (rows, columns)]
+    width, height = (np.clip(0.17 * len(names), 1.9, 4) for names in (columns, rows))
+    across = 2 if len(arrays) == 4 and width > 2.5 else len(arrays)  # four wide ones go two by two
+    down = len(arrays) // across
+    size = (margin[0] + 1 + width * across, margin[1] + 0.3 + (height + 0.3) * down)
+    figure, axes = plt.subplots(down, across, figsize=size, sharex=True, sharey=True, squeeze=False)
     colours = plt.get_cmap("RdBu_r").with_extremes(bad="#bbbbbb")
-    for ax, (name, array) in zip(axes[0], arrays.items(), strict=True):
+    for ax, (name, array) in zip(axes.flat, arrays.items(), strict=True):
         image = ax.imshow(array, colours, vmin=centre - limit, vmax=centre + limit, aspect="auto")
         for axis, names, turn in ((ax.xaxis, columns, 90), (ax.yaxis, rows, 0)):
             shown = range(0, len(names), -(-len(names) // 28))  # at most 28 labels
-            axis.set_ticks(shown, [short(names[i]) for i in shown], fontsize=7, rotation=turn)
+            axis.set_ticks(shown, [short(names[i]) for i in shown], fontsize=8, rotation=turn)
         ax.set_title(label(name))
         ax.grid(False)
-    figure.colorbar(image, ax=axes[0], label=unit, fraction=0.03, pad=0.015)
+    figure.colorbar(image, ax=axes, label=unit, fraction=0.03, pad=0.015)
     figure.suptitle(title)
     return figure
 

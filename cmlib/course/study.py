@@ -52,6 +52,17 @@ def literal(name: str) -> str:
     )
 
 
+def draw(figure: Figure, alt: str) -> None:
+    """Show a diagram, which has no data behind it. `alt` describes it for those who cannot see it."""
+    _display(figure, rendered(figure), alt, "")
+
+
+def _display(figure: Figure, png: bytes, alt: str, name: str) -> None:
+    width = round(figure.get_figwidth() * figure.dpi)
+    display(Image(png, width=width, alt=alt), metadata={"figure": name})
+    plt.close(figure)
+
+
 class Study:
     """What every chapter's set-up cell makes. With `out` empty, figures are shown but not saved.
 
@@ -176,6 +187,7 @@ class Study:
 
     def show(self, name: str, figure: Figure, table: pd.DataFrame, source: str = "") -> None:
         """Display a figure, captioned with its source, and save it with the table behind it."""
+        alt = plots.described(figure)
         caption = f"Data: {source or self.source}."
         plots.caption(figure, f"{caption} {SMOKE_WARNING}" if self.profile.tiny else caption)
         self._tables[name], png = table, rendered(figure)
@@ -184,8 +196,7 @@ class Study:
             write_table(table, self.out / f"{name}.csv")
             write_provenance(self.out, self.chapter, self._provenance())
             write_claims(self.out, self.chapter)
-        display(Image(png, width=round(figure.get_figwidth() * figure.dpi)))
-        plt.close(figure)
+        _display(figure, png, alt, name)
 
     def verdicts(self) -> None:
         """Display the verdicts on the paper's claims that this chapter's tables allow."""

@@ -69,7 +69,8 @@ def _as_trained(inputs: Any, card: Card) -> Tensor:
         raise InputError(
             f"This model has no backbone for photos or texts. Give it numbers of shape {card.input_shape}."
         )
-    if isinstance(inputs[0], str) and not is_for_photos(card.backbone):
+    takes_photos = len(card.input_shape) == 3 or is_for_photos(card.backbone)
+    if isinstance(inputs[0], str) and not takes_photos:
         return _numbers(embed([str(text) for text in inputs], card.backbone), card.input_shape)
     return _photos(list(inputs), card)
 

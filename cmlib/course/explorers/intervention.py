@@ -10,8 +10,9 @@ import torch
 from PIL import Image
 
 from cmlib.course import plots
-from cmlib.course.explorers import views
+from cmlib.course.explorers import lookup, views
 from cmlib.course.explorers.scene import Scene
+from cmlib.course.explorers.showing import Shown
 from cmlib.course.fonts import use_fonts_for
 from cmlib.data import BUILT_IN
 from cmlib.data.dataset import Dataset
@@ -21,10 +22,11 @@ from cmlib.models import ConceptModel
 OWN_GUESS = -1  # a menu's value while nobody has chosen from it
 
 
-class InterventionExplorer(views.Shown):
+class InterventionExplorer(Shown):
     """Show it as the last line of a notebook cell. `models` maps a name to a trained model.
 
-    The sliders start at the last model's guesses, and "misclassified" means by that model.
+    The sliders start at the last model's guesses, and "misclassified" means by that model. It
+    opens on a sample that was chosen because correcting it mends that model's answer.
     """
 
     def __init__(
@@ -39,8 +41,7 @@ class InterventionExplorer(views.Shown):
         self._moving = False  # True while the code, and not the user, moves the sliders
         self._values = torch.full((len(scene.concept_names),), torch.nan)
 
-        first = [*scene.misread(), 0][0]
-        self.sample = w.BoundedIntText(first, 0, len(scene.y) - 1, description="Sample")
+        self.sample = w.BoundedIntText(scene.telling[0], 0, len(scene.y) - 1, description="Sample")
         self.sample.layout.width = "170px"
         self.sample.observe(lambda _: self.reset(), "value")
         self.buttons = {
@@ -103,10 +104,12 @@ class InterventionExplorer(views.Shown):
                     [_text(self._value_name(i)), self._sliders[i], self._truths[i]] for i in members
                 ]
             groups.append(w.VBox(list(map(w.HBox, rows)), layout={"flex": "0 0 auto"}))
-        sliders = w.VBox(groups, layout={"flex": "1", "max_height": "720px", "overflow": "auto"})
+        sliders = w.VBox(groups, layout={"flex": "1", "max_height": "1100px", "overflow": "auto"})
         sample = w.VBox([self._image] * bool(self._open) + [self._label])
         sample.layout.flex = "0 0 205px"
         bar = w.HBox([self.sample, *self.buttons.values()])
+        chosen = w.HTML("<i>The first sample was chosen to show a correction at work.</i>")
+        bar.children += (chosen,)
         parts = [bar, w.HBox([sample, sliders]), w.HBox(list(self.panels.values()))]
         return w.VBox(parts, layout={"max_width": "900px"})
 
@@ -116,7 +119,7 @@ class InterventionExplorer(views.Shown):
         if self._open:
             self._image.value = views.png(self._thumbnail())
         text = f"<p><i>“{views.as_text(self._texts[index])}”</i></p>" if self._texts else ""
-        name = views.as_text(scene.class_names[scene.y[index]])
+        name = views.as_text(scene.class_names[scene.y[index]]).replace("_", "_<wbr>")
         style = "line-height:1.4;overflow-wrap:break-word"
         self._label.value = f'<div style="{style}">{text}True class: <b>{name}</b></div>'
         for key, mark in self._truths.items():
@@ -184,6 +187,9 @@ class InterventionExplorer(views.Shown):
             return Image.new("RGB", (190, 20), "#eeeeee")
         image.thumbnail((380, 380))
         return image
+
+    def for_the_site(self) -> dict[str, Any] | None:
+        return lookup.answers(self.scene, self._open if self._may_be_saved else None)
 
     def picture(self) -> bytes:
         drawing = self._thumbnail() if self._open and self._may_be_saved else None

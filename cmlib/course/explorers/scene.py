@@ -22,6 +22,8 @@ class Reading:
     # (k + 1,) what each concept, and last the residual, adds to the top class's score, against an
     # average sample's. They are signed, and their sizes sum to 1.
     shares: Tensor
+    values: Tensor  # (k,) the concepts as f saw them
+    has_residual: bool
 
 
 class Scene:
@@ -47,17 +49,26 @@ class Scene:
             for name, b in self.encoded.items()
         }
         self.lead = list(self.models)[-1]
-        with torch.no_grad():
-            guesses = self.models[self.lead].predict(self.encoded[self.lead]).argmax(1).cpu()
-        self.misclassified = (guesses != self.y).nonzero()[:, 0].tolist()
+        wrong = ~self._right(self.lead, corrected=False)
+        self.misclassified = wrong.nonzero()[:, 0].tolist()
+
+        # The samples that best show a correction at work come first: it mends the last model's
+        # answer, in a drawing that agrees with the truth, and does less for the other models.
+        merit = 8 * (wrong & self._right(self.lead, corrected=True)).float() + wrong
+        merit -= sum(self._right(name, corrected=True) for name in self.models) / len(models)
+        if data.world is not None and not data.has_images:
+            drawn = data.world.noisy_traits(samples.x) > 0.5
+            merit += 4 * (drawn == data.world.traits[self.y].bool()).all(1)
+        self.telling = merit.argsort(descending=True, stable=True).tolist()
+
+    @torch.no_grad()
+    def _right(self, name: str, corrected: bool) -> Tensor:
+        model, b = self.models[name], self.encoded[name]
+        b = model.intervene(b, self.c.to(b.probs.device), None) if corrected else b
+        return model.predict(b).argmax(1).cpu() == self.y
 
     def start(self, index: int) -> Tensor:
         return self.encoded[self.lead].probs[index].float().cpu()
-
-    def misread(self) -> list[int]:
-        """The misclassified samples with a wrong concept: those where a correction has work to do."""
-        wrong = ((self.encoded[self.lead].probs.cpu() - self.c).abs() > 0.5).any(1)
-        return [index for index in self.misclassified if wrong[index]]
 
     @torch.no_grad()
     def read(self, index: int, values: Tensor) -> dict[str, Reading]:
@@ -94,4 +105,10 @@ def _reading(
         1
     )  # a constant for all classes is no score
     parts = score[-1] - score[:-1]
-    return Reading(logits[-1].softmax(0), parts / parts.abs().sum().clamp(min=1e-6))
+    shares = parts / parts.abs().sum().clamp(min=1e-6)
+    return Reading(
+        logits[-1].softmax(0),
+        shares,
+        torch.where(values.isnan(), b.probs[0], values).cpu(),
+        bool(blurred),
+    )

@@ -3,28 +3,32 @@
 from collections.abc import Callable
 from functools import cache
 from types import FunctionType
+from typing import Any
 
 import ipywidgets as w
 import pandas as pd
 from matplotlib.figure import Figure
 
-from cmlib.course.explorers.views import Shown, png
+from cmlib.course.explorers import drawings
+from cmlib.course.explorers.showing import Shown
+from cmlib.course.explorers.views import png
 
 
 class Explorer(Shown):
     """A slider for each `column=(label, start)`, over that column's values in `table`.
 
-    `draw(ax, table, **values)` makes the picture for the sliders' values.
+    `draw(ax, table, **values)` makes the picture for the sliders' values, and may return a
+    sentence to go above it.
     """
 
     def __init__(
-        self, table: pd.DataFrame, draw: Callable[..., None], **sliders: tuple[str, object]
+        self, table: pd.DataFrame, draw: Callable[..., object], **sliders: tuple[str, object]
     ) -> None:
         self._table = table.copy()
         # With its own copy of the notebook's names, a later cell that reuses one cannot break it.
         names = dict(draw.__globals__)
         self._draw = FunctionType(draw.__code__, names, None, draw.__defaults__, draw.__closure__)
-        self._render = cache(self._rendered)
+        self.frame = cache(self._frame)
         self.sliders, self._labels = {}, {}
         for column, (label, start) in sliders.items():
             values = table[column].drop_duplicates().sort_values().tolist()
@@ -45,11 +49,26 @@ class Explorer(Shown):
         self.image.value = self.picture()
 
     def picture(self) -> bytes:
-        return self._render(*(slider.value for slider in self.sliders.values()))
+        return self.frame(*(slider.value for slider in self.sliders.values()))[0]
 
-    def _rendered(self, *values: float) -> bytes:
-        chosen, figure = dict(zip(self.sliders, values, strict=True)), Figure((7.6, 3.3))
-        ax = figure.subplots()
-        self._draw(ax, self._table.copy(), **chosen)
-        figure.suptitle("    ".join(f"{self._labels[name]}: {v:g}" for name, v in chosen.items()))
-        return png(figure)
+    def _frame(self, *values: float) -> tuple[bytes, str]:
+        """The picture for these values of the sliders, and what it shows in words."""
+        chosen = dict(zip(self.sliders, values, strict=True))
+        figure = Figure((7.6, 3.5), layout="constrained")
+        said = self._draw(figure.subplots(), self._table.copy(), **chosen)
+        setting = "    ".join(f"{self._labels[name]}: {value:g}" for name, value in chosen.items())
+        words = said if isinstance(said, str) else ""
+        figure.suptitle(f"{setting}\n{words}".strip())
+        return png(figure), words
+
+    def for_the_site(self) -> dict[str, Any] | None:
+        """The site never runs a notebook's code, so it can repeat only the library's own drawings."""
+        if self._draw.__globals__.get("__name__") != drawings.__name__:
+            return None
+        return {
+            "drawing": self._draw.__name__,
+            "table": self._table.to_json(orient="split", index=False, double_precision=6),
+            "sliders": {
+                name: [self._labels[name], each.value] for name, each in self.sliders.items()
+            },
+        }

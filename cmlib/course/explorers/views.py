@@ -3,9 +3,7 @@
 import io
 from collections.abc import Mapping
 from html import escape
-from typing import Any
 
-import ipywidgets
 import torch
 from matplotlib.figure import Figure
 from PIL import Image
@@ -15,22 +13,8 @@ from cmlib.course import plots
 from cmlib.course.explorers.scene import Reading, Scene
 
 TOP, FEW = 3, 10  # classes in a panel; up to this many concepts keep their order
-STILL = "An explorer. Run the cell to use it."
 RIGHT, WRONG, FOR, AGAINST = "#009E73", "#999999", "#D55E00", "#0072B2"
 Row = tuple[str, float, str]  # a name, a value from -1 to 1, and a colour
-
-
-class Shown:
-    """A widget, with a picture of it for a reader who has no kernel."""
-
-    widget: ipywidgets.Widget
-
-    def picture(self) -> bytes:
-        raise NotImplementedError
-
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        still = {"image/png": self.picture(), "text/plain": STILL}
-        return self.widget._repr_mimebundle_() | still
 
 
 def as_text(text: str) -> str:
@@ -57,12 +41,17 @@ def class_rows(scene: Scene, index: int, reading: Reading) -> list[Row]:
     ]
 
 
-def share_rows(scene: Scene, reading: Reading) -> list[Row]:
+def share_rows(reading: Reading, names: list[str]) -> list[Row]:
+    """An absent concept can speak for a class too, so each row says which way the model has it."""
     *shares, residual = reading.shares.tolist()
-    parts = list(zip(map(plots.short, scene.concept_names), shares, strict=True))
+    states = ["present" if value > 0.5 else "absent" for value in reading.values.tolist()]
+    parts = [
+        (f"{plots.short(n)}, {state}", s) for n, state, s in zip(names, states, shares, strict=True)
+    ]
     if len(parts) > FEW:
         parts.sort(key=lambda part: -abs(part[1]))
-    return [(n, s, FOR if s > 0 else AGAINST) for n, s in [("the residual", residual), *parts]]
+    parts = [("the residual", residual)] * reading.has_residual + parts
+    return [(name, share, FOR if share > 0 else AGAINST) for name, share in parts]
 
 
 def _bars(rows: list[Row], sign: str) -> str:
@@ -80,7 +69,7 @@ def panel(scene: Scene, index: int, name: str, reading: Reading) -> str:
         f'<div style="line-height:1.55;width:0;min-width:100%"><b>{escape(plots.label(name))}</b>'
         f'<div class="classes">{_bars(class_rows(scene, index, reading), "")}</div>'
         '<div style="opacity:.7;margin-top:6px">Share of the top class’s score</div>'
-        f'<div style="max-height:175px;overflow-y:auto">{_bars(share_rows(scene, reading), "+")}'
+        f'<div style="max-height:175px;overflow-y:auto">{_bars(share_rows(reading, scene.concept_names), "+")}'
         "</div></div>"
     )
 
@@ -115,7 +104,10 @@ def still(
 
     axes = below.subplots(2, len(readings), height_ratios=[1, 2], squeeze=False)
     for (top, bottom), (name, reading) in zip(axes.T, readings.items(), strict=True):
-        lists = class_rows(scene, index, reading), share_rows(scene, reading)[: FEW - 2]
+        lists = (
+            class_rows(scene, index, reading),
+            share_rows(reading, scene.concept_names)[: FEW - 2],
+        )
         for ax, shown, sign in zip((top, bottom), lists, ("", "+"), strict=True):
             for row, (text, value, colour) in enumerate(shown):
                 ax.barh(row, abs(value), color=colour, alpha=0.4)
