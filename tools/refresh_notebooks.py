@@ -40,14 +40,16 @@ def tidy(notebook: nbformat.NotebookNode) -> None:
             numbered.execution_count = number
     for cell in notebook.cells:
         cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.get("tags") else {}
+        if "hide-input" in cell.metadata.get("tags", []):
+            cell.metadata["jupyter"] = {"source_hidden": True}
         for output in list(cell.get("outputs", [])):
             if output.get("name") == "stderr":
                 print(output.text, file=sys.stderr)
                 cell.outputs.remove(output)
             data = output.get("data", {})
-            if output.output_type == "display_data" and not data:  # where a progress line was
+            was_progress = output.output_type == "display_data" and not data
+            if was_progress or "application/vnd.jupyter.widget-view+json" in data:
                 cell.outputs.remove(output)
-            data.pop("application/vnd.jupyter.widget-view+json", None)
             if "image/png" in data:
                 data["image/png"] = smaller(data["image/png"])
 

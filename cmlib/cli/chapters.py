@@ -1,6 +1,7 @@
 """Finding the chapters, and reading their parameters."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,7 +57,7 @@ def copy_chapters(folder: Path) -> list[tuple[Path, str]]:
     """Copy the course into `folder`, and say what became of each file. None is overwritten."""
     outcomes = []
     for chapter in find_chapters():
-        target, content = folder / chapter.path.name, chapter.path.read_bytes()
+        target, content = folder / chapter.path.name, standing_alone(chapter.path)
         if os.path.lexists(target):
             same = target.is_file() and target.read_bytes() == content
             outcomes.append((target, "up to date" if same else "differs, so it is left as it is"))
@@ -65,3 +66,10 @@ def copy_chapters(folder: Path) -> list[tuple[Path, str]]:
                 scratch.write_bytes(content)
             outcomes.append((target, "copied"))
     return outcomes
+
+
+def standing_alone(notebook: Path) -> bytes:
+    """A link to another part of the project would lead nowhere, so it says where that part is."""
+    return re.sub(
+        rb"\[([^]]+)\]\(\.\./([^)#]+)[^)]*\)", rb"\1 (`\2` in the project)", notebook.read_bytes()
+    )

@@ -1,5 +1,6 @@
 """The README of a figures folder: the ledger across data sets, and an index of every figure."""
 
+import re
 import shlex
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ Only `cub` is the paper's data. `aviary` is generated, `digits` is built from re
 project. On all of those, a verdict is about direction and not the exact figure.
 
 A claim is `untestable` on a data set where the test gets one of its controls wrong. A verdict is
-*fragile* if it changes when the rule's thresholds move by a fifth, or on one seed alone.
+*fragile*, and marked †, if it changes when the rule's thresholds move by a fifth, or on one seed alone.
 """
 
 
@@ -67,6 +68,21 @@ def _command(chapter: str, record: Record, folder: Path, standard: dict[str, Any
     return shlex.join(words)
 
 
+def _anchor(heading: str) -> str:
+    return re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-"))
+
+
+def _evidence(claim: str, row: pd.Series, folder: Path) -> list[str]:
+    """A claim's row for one data set, with links to its chapter, figure and table."""
+    verdict = f"**{row['verdict']}**" + (f" († {row['fragile']})" if row.get("fragile") else "")
+    links = []
+    if "figure" in row:
+        file = f"{quote(folder.name)}/{row['figure']}"
+        chapter = f"[chapter {int(row['chapter'][:2])}](../notebooks/{row['chapter']}.ipynb)"
+        links = [chapter, f"[figure]({file}.png)", f"[table]({file}.csv)"]
+    return [claim, verdict, row["ours"], row.get("control", ""), ", ".join(links)]
+
+
 def index_page(root: Path) -> str:
     """Covers the standard runs: folders with `--` in their name hold other profiles or settings."""
     folders = sorted(p.parent for p in root.glob("*/provenance.json") if "--" not in p.parent.name)
@@ -78,22 +94,20 @@ def index_page(root: Path) -> str:
         if (folder / "claims.csv").exists()
     }
 
-    def cell(ledger: pd.DataFrame, claim: str) -> str:
-        if claim not in ledger.index:
+    def cell(folder: str, claim: str) -> str:
+        if claim not in ledgers[folder].index:
             return "not run"
-        row = ledger.loc[claim]
-        notes = {"Without L_int": row.get("control"), "Fragile": row.get("fragile")}
-        lines = [f"*{heading}:* {text}" for heading, text in notes.items() if text]
-        return ". ".join([f"**{row['verdict']}**: {row['ours']}", *lines])
+        row = ledgers[folder].loc[claim]
+        return f"[{row['verdict']}](#{_anchor(folder)})" + " †" * bool(row.get("fragile"))
 
-    verdicts = [[name, *(cell(ledger, name) for ledger in ledgers.values())] for name in CLAIMS]
+    verdicts = [[name, *(cell(folder, name) for folder in ledgers)] for name in CLAIMS]
     rules = [[name, c.paper, c.rule.replace("|", r"\|")] for name, c in CLAIMS.items()]
     parts = [
         INTRODUCTION,
-        "## The claims\n",
-        _table(["Claim", "The paper", "Our rule for “reproduced”"], rules),
         "## The verdicts\n",
         _table(["Claim", *ledgers], verdicts),
+        "## The claims\n",
+        _table(["Claim", "The paper", "Our rule for “reproduced”"], rules),
     ]
     standard = standard_parameters()
     for folder in folders:
@@ -107,6 +121,11 @@ def index_page(root: Path) -> str:
             for chapter, record in read_provenance(folder)["chapters"].items()
         ]
         parts += [f"## {folder.name}\n", *(f"{_code(remark)}\n" for remark in remarks(folder))]
+        if len(ledger := ledgers.get(folder.name, pd.DataFrame())):
+            evidence = [_evidence(str(claim), row, folder) for claim, row in ledger.iterrows()]
+            parts.append(
+                _table(["Claim", "Verdict", "Ours", "Without L_int", "Evidence"], evidence)
+            )
         parts.append(_table(["Command", "Figures"], rows))
     return "\n".join(parts)
 

@@ -125,6 +125,7 @@ def execute(
             {name: run.settings[name] for name in run.chapter.defaults if name in run.settings},
             kernel_name="python3",
             progress_bar=False,
+            store_widget_state=False,  # it would hold the photo or text that an explorer shows
             request_save_on_cell_execute=False,
             execution_timeout=timeout,
             kernel_manager_class=Quiet,

@@ -113,8 +113,8 @@ def _correlations(residual: Tensor, c: Tensor) -> Tensor:
 def _distances() -> dict[str, Any]:
     """One sample lies on each side of the 99th percentile, and others near other likely limits."""
     validation = (torch.arange(101.0) * _whole(1, 5))[torch.randperm(101)]
-    distance = torch.tensor([0.2, 0.6, 0.97, 0.995, 2])[torch.randperm(5)] * validation.max()
-    return {"residual": _fractions(5, 2), "distance": distance, "val_distance": validation}
+    distance = torch.tensor([0.2, 0.6, 0.97, 0.995, 1.2, 2])[torch.randperm(6)] * validation.max()
+    return {"residual": _fractions(6, 2), "distance": distance, "val_distance": validation}
 
 
 def _with_gaps() -> dict[str, Any]:
@@ -288,7 +288,7 @@ EXERCISES = {
             "A tie counts as half a win.": lambda *given: (_gaps(*given) > 0).float().mean(),
             "A tie counts as only half a win.": lambda *given: (_gaps(*given) >= 0).float().mean(),
             "That is the accuracy at a threshold of 0.5. Compare pairs of samples.": (
-                lambda slot, concept: ((slot > 0.5) == concept).float().mean()
+                lambda *given: ((given[0] > 0.5) == given[1]).float().mean()
             ),
         },
     ),

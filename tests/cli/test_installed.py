@@ -31,13 +31,14 @@ def test_the_wheel_runs_a_chapter_away_from_the_repository(tmp_path):
     assert list(tmp_path.glob("empty/figures/aviary--smoke*/stored_real_photos.png"))
     call(python.with_name("cmlib"), "init", "course")
     assert len(list((tmp_path / "empty/course").glob("*.ipynb"))) == 8
-    assert (packages / "cmlib/cli/site/style.css").exists() and (
+    assert (packages / "cmlib/cli/site/static/style.css").exists() and (
         packages / "cmlib/docs/api.md"
     ).exists()
 
 
 def test_init_never_overwrites_an_edit(tmp_path, capsys):
     assert main(["init", str(tmp_path)]) == 0
+    assert not [path for path in tmp_path.iterdir() if "](../" in path.read_text("utf-8")]
     first, second, *_ = sorted(tmp_path.glob("*.ipynb"))
     first.write_text("my notes")
     second.unlink()

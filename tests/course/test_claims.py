@@ -189,7 +189,7 @@ def test_the_committed_ledgers_and_index_follow_from_the_committed_tables():
         stored = {table.stem: pd.read_csv(table) for table in path.parent.glob("*.csv")}
         records = read_provenance(path.parent)["chapters"].values()
         tables = {name: evidence(stored[name], r) for r in records for name in r["figures"]}
-        claims = stored["claims"].fillna("")
+        claims = pd.read_csv(path, keep_default_na=False)
         assert ledger(tables).to_numpy().tolist() == claims.to_numpy().tolist()
         assert all((path.parent / f"{name}.png").exists() for name in claims["figure"])
     assert (figures / "README.md").read_text("utf-8") == index_page(figures)

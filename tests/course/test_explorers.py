@@ -78,7 +78,7 @@ def test_the_buttons_and_the_choice_of_sample(explorer, untrained, small):
 
 def test_no_model_jumps_at_a_first_touch(explorer):
     before = explorer.readings
-    explorer.sliders[2].value += 1e-3
+    explorer.sliders[2].value = explorer.scene.start(explorer.sample.value)[2].item() + 1e-3
     for name, reading in explorer.readings.items():
         torch.testing.assert_close(
             reading.probabilities, before[name].probabilities, rtol=0.01, atol=0
@@ -123,7 +123,7 @@ def test_names_are_text_and_a_photo_is_never_in_the_still_picture(folder):
         return own + [text for child in getattr(widget, "children", []) for text in texts(child)]
 
     html = "".join(texts(explorer.widget))
-    assert "<script>" not in html and html.count("&lt;script&gt;") > 10 and "unknown" in html
+    assert "<script>" not in html and html.count("&lt;script&gt;") > 10 and "not labelled" in html
     still = np.asarray(Image.open(io.BytesIO(explorer._repr_mimebundle_()["image/png"])))[..., :3]
     assert not (still == data.picture(explorer.sample.value).getpixel((0, 0))).all(2).any()
     assert not re.search(r"<script|\$", literal(NASTY))
@@ -139,3 +139,26 @@ def test_a_table_explorer_draws_the_chosen_values_whatever_happens_later():
         explorer.sliders["a"].value = end
         images.add(bytes(explorer.image.value))
     assert drawn == [20, 10, 30] and len(images) == 3
+
+
+def test_it_opens_on_a_sample_that_a_correction_mends_and_that_is_drawn_as_it_is(small):
+    recipes = {
+        name: replace(cmlib.PRESETS[name], hidden=64) for name in ("independent", "hybrid_lint")
+    }
+    explorer = cmlib.InterventionExplorer(
+        {n: cmlib.train(small, r) for n, r in recipes.items()}, small
+    )
+    index, panels = explorer.sample.value, explorer.panels
+    assert explorer.readings["hybrid_lint"].probabilities.argmax() != small.test.y[index]
+    explorer.buttons["all"].click()
+    assert explorer.readings["hybrid_lint"].probabilities.argmax() == small.test.y[index]
+    assert torch.equal(
+        small.world.noisy_traits(small.test.x[index])[:5].gt(0.5).float(), small.test.c[index]
+    )
+    assert (
+        f"crest, {'present' if small.test.c[index, 0] else 'absent'}" in panels["independent"].value
+    )
+    assert (
+        "the residual" in panels["hybrid_lint"].value
+        and "the residual" not in panels["independent"].value
+    )

@@ -46,7 +46,7 @@ def test_a_committed_chapter_was_run_in_order_and_can_be_read(name):
     assert "**This run:** aviary" in text and "Smoke profile" not in text
     assert not re.search(r"""["' ]/(home|Users|root|work|tmp)/""", text)
     (still,) = [cell.outputs[-1] for cell in cells if cell.source.endswith("\nexplorer")]
-    assert "image/png" in still.data
+    assert "image/png" in still.data and "To wake its sliders" in text
     following = [other for other in CHAPTERS if other > name][:1]
     assert all(f"]({other}.ipynb)" in text for other in following)
 

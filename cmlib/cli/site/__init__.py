@@ -1,108 +1,125 @@
-"""The course as a static site that needs no network, no kernel and no server."""
+"""The course as a static site, made by Sphinx. It needs no network, no kernel and no server.
+
+We write each chapter and page of the manual as Markdown into one flat folder, and Sphinx does the rest.
+"""
 
 import re
-from html import escape
+import shutil
+import sys
+import tempfile
 from pathlib import Path
-from string import Template
+from urllib.parse import quote, unquote
 
 import nbformat
+from sphinx.application import Sphinx
+from sphinx.util.docutils import docutils_namespace
 
-from cmlib.cli.chapters import find_chapters
-from cmlib.cli.site.explorer import explorer_page
-from cmlib.cli.site.rendering import code_style, render_markdown, render_notebook
-from cmlib.storage import PACKAGE, checkout, writing
+from cmlib.cli.chapters import find_chapters, standing_alone
+from cmlib.cli.site import pages
+from cmlib.errors import InputError
+from cmlib.storage import PACKAGE, checkout
 
 HERE = Path(__file__).parent
-INTRODUCTION = """\
+FIRST = ("install", "glossary", "teaching")  # of the manual's pages
+HOME = """\
 # Benign leakage
 
 A concept model predicts human concepts and then the label, so that an expert can correct it. Its
 representations *leak* other information too, and that is usually called a defect.
 [In Defense of Information Leakage in Concept-based Models](https://arxiv.org/abs/2606.10669) (ICML
-2026) argues that some leakage is needed, and that one loss makes it harmless. This course teaches
-that argument and tests it. You need basic PyTorch, and nothing else.
+2026) argues that some leakage is needed, and that one loss, L_int, makes it harmless. This course
+teaches that argument and tests it. You need basic PyTorch, and nothing else.
 
-Start with chapter 1, or first [correct a model yourself](explorer.html). The chapters were run on
-the `aviary`, a generated world of birds, which is not the paper's data.
+Start with [chapter 1]({first}.ipynb), or first [correct a model yourself](explorer.md). The chapters
+were run on the `aviary`, a generated world of birds, which is not the paper's data. To run them
+yourself, see [Installing](docs/install.md).
 
 """
 
 
-def _title(markdown: str) -> str:
-    return markdown.partition("\n")[0].lstrip("# ")
+def build_site(out: Path, notebooks: Path | None = None) -> Path:
+    """Write the site into `out`, and return its first page."""
+    root, chapters = checkout() or PACKAGE, find_chapters(folder=notebooks)
+    with tempfile.TemporaryDirectory() as scratch:
+        source, html = Path(scratch, "source"), Path(scratch, "html")
+        source.mkdir()
+        (html / "notebooks").mkdir(parents=True)
 
-
-def build_site(out: Path, notebooks: Path | None = None, tiny: bool = False) -> Path:
-    """Write the site into `out`, and return its first page. `tiny` is for tests."""
-    root, chapters, manual = checkout() or PACKAGE, {}, {}
-    for chapter in find_chapters(folder=notebooks):
-        notebook = nbformat.read(chapter.path, as_version=4)
-        heading = next(
-            (c.source for c in notebook.cells if c.cell_type == "markdown"), chapter.name
+        texts: dict[
+            str, tuple[str, Path]
+        ] = {}  # each page's text, and the folder that its links start from
+        for chapter in chapters:
+            text = pages.chapter(nbformat.read(chapter.path, as_version=4), chapter.name, html)
+            texts[chapter.name] = text, root / "notebooks"
+            (html / "notebooks" / chapter.path.name).write_bytes(standing_alone(chapter.path))
+        manual = sorted(
+            root.glob("docs/*.md"),
+            key=lambda path: (path.stem not in FIRST, path.stem != "install", path),
         )
-        chapters[chapter.name] = _title(heading), render_notebook(notebook)
-    texts = {path.stem: path for path in sorted(root.glob("docs/*.md"))}
-    for name, path in ({"ledger": root / "figures" / "README.md"} | texts).items():
-        if path.exists():
-            text = path.read_text("utf-8")
-            manual[name] = _title(text), render_markdown(text)
-
-    contents = "".join(
-        f'<li><a href="{escape(name)}.html">{escape(title)}</a></li>'
-        for name, (title, _) in chapters.items()
-    )
-    front = {
-        "index": (
-            "Benign leakage",
-            f'{render_markdown(INTRODUCTION)}<ul class="toc">{contents}</ul>',
-        ),
-        "explorer": ("Correct a model yourself", explorer_page(tiny)),
-    }
-    sections = {"": front, "Chapters": chapters, "Manual": manual}
-    pages, files = front | chapters | manual, {}
-    for name, (title, body) in pages.items():
-        files[f"{name}.html"] = Template((HERE / "page.html").read_text("utf-8")).substitute(
-            title=escape(title),
-            navigation=_navigation(sections, name),
-            body=_relinked(body, set(pages)),
-            steps=_steps(chapters, name),
+        for name, path in {
+            "ledger": root / "figures" / "README.md",
+            **{p.stem: p for p in manual},
+        }.items():
+            texts[name] = path.read_text("utf-8"), path.parent
+        texts["explorer"] = (
+            pages.explorer(nbformat.read(find_chapters(["01"])[0].path, 4), html),
+            root,
         )
-    files["style.css"] = (HERE / "style.css").read_text("utf-8") + code_style()
-    files["explorer.js"] = (HERE / "explorer.js").read_text("utf-8")
-    for name, text in files.items():
-        with writing(out / name) as scratch:
-            scratch.write_text(text, "utf-8")
+
+        sections = {
+            "The course": ["explorer", *(chapter.name for chapter in chapters), "ledger"],
+            "The manual": [path.stem for path in manual],
+        }
+        findings = re.search(
+            r"## What holds\n.*?(?=\n## )", (root / "README.md").read_text("utf-8"), re.S
+        )
+        home = HOME.format(first=chapters[0].name) + (findings[0] if findings else "")
+        texts["index"] = home + "".join(map(_contents, sections.items())), root
+        for name, (text, folder) in texts.items():
+            (source / f"{name}.md").write_text(
+                _relinked(text, folder, set(texts), root, html), "utf-8"
+            )
+
+        with docutils_namespace():
+            Sphinx(
+                source, HERE, html, Path(scratch, "trees"), "html", status=None, warning=sys.stderr
+            ).build()
+        try:
+            shutil.copytree(html, out, dirs_exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot write the site into {out}: {error}") from error
     return out / "index.html"
 
 
-def _navigation(sections: dict[str, dict[str, tuple[str, str]]], current: str) -> str:
-    parts = []
-    for heading, pages in sections.items():
-        parts.append(f"<h2>{heading}</h2>" if heading else "")
-        for name, (title, _) in pages.items():
-            here = ' aria-current="page"' if name == current else ""
-            parts.append(f'<a href="{escape(name)}.html"{here}>{escape(title)}</a>')
-    return "".join(parts)
+def _contents(section: tuple[str, list[str]]) -> str:
+    caption, names = section
+    return f"\n\n```{{toctree}}\n:caption: {caption}\n:hidden:\n\n" + "\n".join(names) + "\n```\n"
 
 
-def _steps(chapters: dict[str, tuple[str, str]], current: str) -> str:
-    """Links to the chapters before and after."""
-    names, links = list(chapters), []
-    for step, text in ((-1, "← {}"), (1, "{} →")) if current in names else ():
-        if 0 <= (at := names.index(current) + step) < len(names):
-            title = escape(text.format(chapters[names[at]][0]))
-            links.append(f'<a href="{escape(names[at])}.html">{title}</a>')
-    return "".join(links)
-
-
-def _relinked(html: str, pages: set[str]) -> str:
-    """Point links between sources at their pages. A link to any other file becomes plain text."""
+def _relinked(text: str, folder: Path, names: set[str], root: Path, html: Path) -> str:
+    """Point links at pages, and copy the figures and tables that are linked. The rest become text."""
 
     def link(match: re.Match[str]) -> str:
-        path, mark, anchor = match[1].partition("#")
-        name = "ledger" if path.endswith("figures/README.md") else Path(path).stem
-        if name not in pages or not path.endswith((".md", ".ipynb", ".html")):
-            return match[2]
-        return f'<a href="{name}.html{mark}{anchor}">{match[2]}</a>'
+        picture, words, path, anchor = match.groups("")
+        file = (folder / unquote(path)).resolve()
+        name = {"README": "ledger" if file.parent.name == "figures" else "index"}.get(
+            file.stem, file.stem
+        )
+        if name in names and file.suffix in (".md", ".ipynb"):
+            return f"[{words}]({name}.md{anchor})"
+        if not (file.suffix in (".png", ".csv") and file.is_file() and file.is_relative_to(root)):
+            return words
+        copy = html / file.relative_to(root)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+        address = quote(file.relative_to(root).as_posix())
+        return pages.picture(address, words) if picture else f'<a href="{address}">{words}</a>'
 
-    return re.sub(r'<a href="(?!https?:|#)([^"]+)">(.*?)</a>', link, html, flags=re.DOTALL)
+    def outside_code(match: re.Match[str]) -> str:
+        return (
+            match[0]
+            if match[1]
+            else re.sub(r"(!?)\[([^][]*)\]\((?!https?:)([^)#\s]+)(#[^)]*)?\)", link, match[0])
+        )
+
+    return re.sub(r"^(`{3,}).*?^\1$|^[^\n]+", outside_code, text, flags=re.S | re.M)

@@ -65,11 +65,12 @@ def _bars(rows: list[Row], sign: str) -> str:
 
 
 def panel(scene: Scene, index: int, name: str, reading: Reading) -> str:
+    shares = _bars(share_rows(reading, scene.concept_names), "+")
     return (
         f'<div style="line-height:1.55;width:0;min-width:100%"><b>{escape(plots.label(name))}</b>'
         f'<div class="classes">{_bars(class_rows(scene, index, reading), "")}</div>'
         '<div style="opacity:.7;margin-top:6px">Share of the top class’s score</div>'
-        f'<div style="max-height:175px;overflow-y:auto">{_bars(share_rows(reading, scene.concept_names), "+")}'
+        f'<div style="max-height:175px;overflow-y:auto">{shares}'
         "</div></div>"
     )
 

@@ -1,0 +1,46 @@
+"""Sphinx's settings. Maths becomes MathML, which a browser draws with no script and no network."""
+
+import re
+from typing import Any
+
+from docutils import nodes
+from latex2mathml.converter import convert
+
+project = html_title = "Benign leakage"
+author = "the benign-leakage contributors"
+extensions = ["myst_parser"]
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 3
+highlight_language = "none"
+smartquotes = False  # they would turn --flag into a dash
+
+html_theme = "sphinx_book_theme"
+html_theme_options = {"use_download_button": False, "use_fullscreen_button": False}
+html_context = {"default_mode": "auto"}
+html_static_path = ["static"]
+html_css_files = ["style.css"]
+html_js_files = [("explorer.js", {"defer": "defer"})]
+html_math_renderer = "mathml"
+html_copy_source = html_show_copyright = html_use_index = False
+html_show_search_summary = False  # a page that is opened from disk may not fetch the others
+
+
+def _mathml(tex: str, display: str) -> str:
+    """Chromium ignores `mathvariant` and draws a bar too faintly, so those two are spelt out."""
+    mathml = convert(tex.replace(r"\mathcal{L}", "ℒ"), display=display)
+    barred = r"<mover><mrow>(<mi>\w</mi>)</mrow><mo[^>]*>&#x000AF;</mo></mover>"
+    return re.sub(barred, r'<mrow class="barred">\1</mrow>', mathml)
+
+
+def _inline(writer: Any, node: nodes.math) -> None:
+    writer.body.append(_mathml(node.astext(), "inline"))
+    raise nodes.SkipNode
+
+
+def _block(writer: Any, node: nodes.math_block) -> None:
+    writer.body.append(f'<div class="formula">{_mathml(node.astext(), "block")}</div>')
+    raise nodes.SkipNode
+
+
+def setup(app: Any) -> None:
+    app.add_html_math_renderer("mathml", (_inline, None), (_block, None))

@@ -1,0 +1,136 @@
+"""A notebook as a page of Markdown, with its pictures beside it and its explorer alive."""
+
+import base64
+import io
+import itertools
+import json
+from collections.abc import Iterator
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+import pandas as pd
+from nbformat import NotebookNode
+
+from cmlib.course import plots
+from cmlib.course.explorers import Explorer, drawings
+from cmlib.course.explorers.showing import STILL, VALUES
+from cmlib.storage import digest
+
+FENCE = "`" * 8  # longer than any inside a cell
+EXPLORER = """\
+# Correct a model yourself
+
+Three models have looked at a bird and guessed its traits. The first passes on only those traits.
+The other two also have a side channel, and only the last was trained to listen. Move a slider left
+for absent, or right for present. Which models change their minds?
+
+{}
+
+The aviary is a generated world, and the models are from seed 0.
+[Chapter 1](01_concept_models.ipynb) explains what you see.
+"""
+
+
+def chapter(notebook: NotebookNode, name: str, html: Path) -> str:
+    blocks = [block for cell in notebook.cells for block in _blocks(cell, html)]
+    text = "\n\n".join(blocks)
+    title, _, rest = (text if text.startswith("# ") else f"# {name}\n\n{text}").partition("\n")
+    download = f'<a download href="notebooks/{escape(name)}.ipynb">Download this chapter</a>'
+    return f"{title}\n\n{download} as a notebook, and [install](../docs/install.md) what it needs.\n{rest}\n"
+
+
+def explorer(first_chapter: NotebookNode, html: Path) -> str:
+    outputs = [output for cell in first_chapter.cells for output in cell.get("outputs", [])]
+    return EXPLORER.format(
+        "".join(_output(o, html) for o in outputs if VALUES in o.get("data", {}))
+    )
+
+
+def _blocks(cell: NotebookNode, html: Path) -> Iterator[str]:
+    tags = cell.metadata.get("tags", [])
+    if cell.cell_type == "markdown":
+        yield cell.source
+    if cell.cell_type != "code":
+        return
+    code = f"{FENCE}python\n{cell.source}\n{FENCE}"
+    if {"hide-input", "parameters", "injected-parameters"} & set(tags):
+        code = f'<details class="code"><summary>Show the code</summary>\n\n{code}\n\n</details>'
+    yield code
+    if "exercise" not in tags:  # nothing runs here, so there is nothing to check
+        yield from (_output(output, html) for output in cell.outputs)
+
+
+def _raw(html: str) -> str:
+    return f"{FENCE}{{raw}} html\n{html}\n{FENCE}"
+
+
+def _output(output: NotebookNode, html: Path) -> str:
+    data = output.get("data", {})
+    if VALUES in data:
+        return _raw(_live(json.loads(data[VALUES]), html))
+    if "image/png" in data:
+        about = output.metadata.get("image/png", {})
+        is_still = data.get("text/plain") == STILL
+        alt = about.get("alt", "A picture of the explorer" if is_still else "A figure")
+        shown = picture(_stored(base64.b64decode(data["image/png"]), html), alt, about.get("width"))
+        return _raw(shown + "<p>To move its sliders, run the notebook.</p>" * is_still)
+    if "text/markdown" in data:
+        return data["text/markdown"]
+    if "text/html" in data:
+        return (
+            ""
+            if "cmlib-asleep" in data["text/html"]
+            else _raw(f'<div class="wide">{data["text/html"]}</div>')
+        )
+    text = output.get("text", "") if output.get("name") == "stdout" else data.get("text/plain", "")
+    return _raw(f'<pre class="output">{escape(text)}</pre>') if text else ""
+
+
+def picture(address: str, alt: str, width: int | None = None) -> str:
+    """On a phone a figure keeps a size that can be read, and scrolls sideways."""
+    style = f"width:{width or 700}px;min-width:{min(round(0.75 * (width or 700)), 720)}px"
+    image = f'<img src="{address}" alt="{escape(alt)}" style="{style}">'
+    return f'<div class="wide"><a href="{address}">{image}</a></div>'
+
+
+def _stored(png: bytes, html: Path) -> str:
+    (html / "pictures").mkdir(exist_ok=True)
+    (html / (address := f"pictures/{digest(png)}.png")).write_bytes(png)
+    return address
+
+
+def _live(values: dict[str, Any], html: Path) -> str:
+    """explorer.js finds this element, and builds the sliders from the values inside it."""
+    if "drawing" in values:
+        values = _frames(values, html)
+    text = json.dumps(values, separators=(",", ":")).replace(
+        "<", "\\u003c"
+    )  # no name can end the script
+    return (
+        f'<div class="explorer"><script type="application/json">{text}</script>'
+        "<noscript>This explorer needs JavaScript.</noscript></div>"
+    )
+
+
+def _frames(values: dict[str, Any], html: Path) -> dict[str, Any]:
+    """A table explorer's picture and sentence, for every position of its sliders."""
+    table = pd.read_json(io.StringIO(values["table"]), orient="split", precise_float=True)
+    sliders = {name: tuple(slider) for name, slider in values["sliders"].items()}
+    with plt.rc_context():
+        plots.use_style()
+        explorer = Explorer(table, getattr(drawings, values["drawing"]), **sliders)
+        options = [[value for _, value in slider.options] for slider in explorer.sliders.values()]
+        frames = [explorer.frame(*setting) for setting in itertools.product(*options)]
+    return {
+        "sliders": [
+            {
+                "label": slider.description,
+                "options": [text for text, _ in slider.options],
+                "start": slider.index,
+            }
+            for slider in explorer.sliders.values()
+        ],
+        "frames": [[_stored(png, html), words] for png, words in frames],
+    }

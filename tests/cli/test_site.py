@@ -1,0 +1,162 @@
+"""The static site in a real browser, from disk and under a sub-path on loopback."""
+
+import io
+import itertools
+import json
+import re
+from dataclasses import replace
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+from urllib.parse import unquote, urldefrag, urljoin, urlparse
+
+import nbformat
+import pandas as pd
+import pytest
+import torch
+from bs4 import BeautifulSoup
+from matplotlib.figure import Figure
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
+
+import cmlib
+from cmlib.cli import main
+from cmlib.cli.chapters import find_chapters
+from cmlib.course.explorers import drawings
+from cmlib.course.explorers.showing import VALUES
+
+NASTY = "<script>document.title='ran'</script>$a$&amp;"
+CHAPTERS = find_chapters()
+
+
+def stored_values(chapter):
+    outputs = [o for cell in nbformat.read(chapter.path, 4).cells for o in cell.get("outputs", [])]
+    (values,) = [o.data[VALUES] for o in outputs if VALUES in o.get("data", {})]
+    return json.loads(values)
+
+
+def shown(page):
+    """Each model's classes and percentages."""
+    cells = [panel.locator("span").all_inner_texts() for panel in page.locator(".model").all()]
+    return [
+        [(name.removeprefix("✓ "), float(p[:-1])) for name, p in zip(c[::2], c[1::2], strict=True)]
+        for c in cells
+    ]
+
+
+def expected(values, positions):
+    """What Python says for these positions of a chapter's sliders."""
+    if "drawing" not in values:
+        place = list(itertools.product(range(3), repeat=len(positions))).index(tuple(positions))
+        tops = [model[place] for model in values["samples"][0]["answers"]]
+        return [[(values["classes"][y], p / 10) for y, p in top] for top in tops]
+    table = pd.read_json(io.StringIO(values["table"]), orient="split", precise_float=True)
+    chosen = {
+        name: sorted(set(table[name]))[at]
+        for name, at in zip(values["sliders"], positions, strict=True)
+    }
+    return getattr(drawings, values["drawing"])(Figure().subplots(), table, **chosen)
+
+
+def check_links(site, base):
+    """Every link, picture, script and style sheet is a file inside the site, with its anchor."""
+    pages = {
+        base + p.name: BeautifulSoup(p.read_text("utf-8"), "html.parser")
+        for p in site.glob("*.html")
+    }
+    for address, soup in pages.items():
+        for tag in soup.select("[href], [src]"):
+            target, anchor = urldefrag(urljoin(address, tag.get("href", tag.get("src"))))
+            if target.startswith("https:") and tag.name == "a":
+                continue
+            assert target.startswith(base), (address, target)
+            assert (site / unquote(urlparse(target.removeprefix(base)).path)).is_file(), (
+                address,
+                target,
+            )
+            assert not anchor or pages[target].find(id=unquote(anchor)), (address, target, anchor)
+
+
+def check_chapter(page, chapter, address):
+    page.goto(address)
+    values, sliders = stored_values(chapter), page.locator(".explorer input").all()
+
+    def assert_agrees():
+        found = page.locator(".sentence").inner_text() if "drawing" in values else shown(page)
+        assert found == expected(values, [int(slider.input_value()) for slider in sliders])
+
+    assert_agrees()
+    for slider, key in itertools.product(sliders[:2], ("End", "Home")):
+        slider.press(key)
+        assert_agrees()
+    page.goto(urljoin(address, "glossary.html"))
+    page.go_back()
+    page.wait_for_timeout(100)
+    assert_agrees()
+
+    article = page.locator("article")
+    alts = [image.get_attribute("alt") for image in article.locator("img").all()]
+    assert len(set(alts)) == len(alts) > 1 and min(map(len, alts)) > 20
+    assert article.locator("math").count() and article.locator("details.code").count()
+    assert not re.search(r"\$|\\[a-z]{3}", "".join(article.locator("p").all_inner_texts()))
+    assert "Not answered yet" not in article.inner_text()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_the_site_works_from_disk_and_under_a_sub_path(page, tmp_path, capfd):
+    site, problems = tmp_path / "project", []
+    assert main(["site", "--out", str(site)]) == 0 and "WARNING" not in capfd.readouterr().err
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("response", lambda r: r.status < 400 or "favicon" in r.url or problems.append(r.url))
+    for chapter in CHAPTERS:
+        check_chapter(page, chapter, (site / f"{chapter.name}.html").as_uri())
+    page.goto((site / "search.html").as_uri() + "?q=Mahalanobis")
+    page.locator("#search-results a[href*='07_limits']").first.wait_for()
+
+    server = ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    )
+    Thread(target=server.serve_forever, daemon=True).start()
+    try:
+        check_links(site, base := f"http://127.0.0.1:{server.server_port}/project/")
+        check_chapter(page, CHAPTERS[1], f"{base}{CHAPTERS[1].name}.html")
+    finally:
+        server.shutdown()
+    assert "What holds" in (site / "index.html").read_text("utf-8")
+    assert 'href="figures/digits/sufficiency.csv"' in (site / "ledger.html").read_text("utf-8")
+    assert problems == []
+
+
+def test_a_page_agrees_with_the_models_themselves_and_names_stay_text(page, tmp_path, small):
+    data = replace(small, class_names=[f"{NASTY}{y}" for y in range(128)])
+    data = replace(data, concept_names=["<script>$a$&amp;", *small.concept_names[1:]])
+    models = {
+        name: cmlib.train(data, cmlib.Recipe(model=name, hidden=16, epochs=5))
+        for name in ("joint", "cem")
+    }
+    output = new_output(
+        "display_data",
+        cmlib.InterventionExplorer(models, data)._repr_mimebundle_() | {"image/png": ""},
+    )
+    cells = [new_markdown_cell("# Mine"), new_code_cell("explorer", outputs=[output])]
+    nbformat.write(new_notebook(cells=cells), tmp_path / "01_mine.ipynb")
+    assert main(["site", "--notebooks", str(tmp_path), "--out", str(tmp_path / "site")]) == 0
+    page.goto((tmp_path / "site" / "01_mine.html").as_uri())
+
+    def assert_agrees(c):
+        index = int(page.locator(".explorer").get_attribute("data-sample"))
+        c = data.test.c[index] if c is None else torch.tensor(c)
+        for found, model in zip(shown(page), models.values(), strict=True):
+            b = model.intervene(model.encode(data.test.x[[index]]), c)
+            top = model.predict(b).softmax(1)[0].topk(3)
+            assert [name for name, _ in found] == [f"{NASTY}{y}" for y in top.indices]
+            assert [p for _, p in found] == pytest.approx((100 * top.values).tolist(), abs=0.06)
+
+    assert_agrees([torch.nan] * 5)
+    for key, value in (("Home", 0.0), ("End", 1.0)):
+        page.locator(".explorer input").nth(1).press(key)
+        assert_agrees([torch.nan, value, *[torch.nan] * 3])
+    for name in ("Next sample", "Correct all"):
+        page.get_by_role("button", name=name).click()
+    assert_agrees(None)
+    assert page.title() != "ran" and "<script>$a$&amp;" in page.locator(".explorer").inner_text()
