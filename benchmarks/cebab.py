@@ -40,6 +40,8 @@ def main(source: str = "cebab") -> None:
     print(table.round(1).to_string(), "\nChosen:", table.mean(axis=1).idxmax())
     others = ["cem_randint", "probcbm_randint"]  # they must not be starved by that choice
     print(on_validation(data, others, [(256, 0.3, 8), (256, 0.3, 20)]).round(1).to_string())
+    authors = ["author_independent", "author_hybrid", "author_hybrid_lint"]
+    print(on_validation(data, authors, [(0, 0, 25), (0, 0, 100)]).round(1).to_string())
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ MODELS = {
     "narrow_untrained": ("Narrow Hybrid, untrained", "#888888", "+"),
     "narrow_control": ("Narrow Hybrid, no L_int", "#DDAA33", "P"),
     "narrow_lint": ("Narrow Hybrid + L_int", "#882255", "o"),
-    "no_copy": ("Control: no copy", "#009E73", "^"),
+    "no_copy": ("Control: no copy", "#56B4E9", "^"),
     "full_copy": ("Control: a full copy", "#222222", "v"),
     "blackbox": ("Black box", "#888888", "x"),
     "blackbox_masked": ("Black box, masked", "#222222", "d"),

@@ -1,7 +1,6 @@
 """What a run of the course makes of a recipe, given its data and its profile."""
 
 from dataclasses import replace
-from typing import Any
 
 from cmlib.course.profiles import Profile
 from cmlib.data.dataset import Dataset
@@ -10,7 +9,6 @@ from cmlib.recipes import MODELS, PRESETS, Recipe, end_to_end
 # `Recipe`'s defaults suit a backbone's hundreds of features. With a few dozen features and plenty
 # of samples, a `compact` recipe behaves alike on validation data: see docs/training.md.
 FEW_FEATURES, PLENTY = 64, 2000
-FOR_CEBAB: dict[str, Any] = {"hidden": 256, "dropout": 0.3, "epochs": 8}  # see benchmarks/cebab.py
 
 
 def presets(profile: Profile) -> dict[str, Recipe]:
@@ -29,8 +27,8 @@ def sized(recipe: Recipe, data: Dataset, profile: Profile, epochs: int = 0) -> R
         recipe = replace(recipe, hidden=min(recipe.hidden, 16), epochs=2)
         if "embedding" in MODELS[recipe.model].settings:
             recipe = replace(recipe, embedding=4)
-    elif not epochs and data.name == "cebab" and _has_default_size(recipe):
-        recipe = replace(recipe, **FOR_CEBAB)
+    elif not epochs and data.name == "cebab":
+        recipe = _for_cebab(recipe)
     elif not epochs and _can_be_compact(recipe, data):
         recipe = compact(recipe)
     if 0 < epochs < recipe.epochs and recipe.schedule == "plateau":
@@ -54,6 +52,13 @@ def _can_be_compact(recipe: Recipe, data: Dataset) -> bool:
 
 def _has_default_size(recipe: Recipe) -> bool:
     return (recipe.hidden, recipe.epochs) == (Recipe.hidden, Recipe.epochs)
+
+
+def _for_cebab(recipe: Recipe) -> Recipe:
+    """Longer fits only overfit there. benchmarks/cebab.py chose these on validation data."""
+    if _has_default_size(recipe):
+        return replace(recipe, hidden=256, dropout=0.3, epochs=8)
+    return replace(recipe, epochs=25) if recipe.stop_on == "loss" else recipe  # the author's
 
 
 def _for_pictures(recipe: Recipe, data: Dataset) -> Recipe:

@@ -60,9 +60,9 @@ def make_dataset(
     columns = _names([f"concept_{i}" for i in given] if numbered else given, "concept")
     if len(columns) != table.shape[1]:
         raise InputError(f"c has {table.shape[1]} columns, but there are {len(columns)} names.")
-    names, known = read_concepts(as_text(table, "c").set_axis(columns, axis=1))
+    names, known = read_concepts(placed(table, "c").set_axis(columns, axis=1))
     warn_of_unlearnable(names, known)
-    parts = read_split(as_text(marks, "split").iloc[:, 0], targets, seed, "split")
+    parts = read_split(_text(marks, "split").iloc[:, 0], targets, seed, "split")
     return assemble(str(name), None, inputs, known[rows], targets, parts, names, classes)
 
 
@@ -108,8 +108,8 @@ def _rows_of_classes(c: Any, table: pd.DataFrame, classes: list[str], y: np.ndar
     else:
         return y if len(table) == len(classes) else np.arange(len(table))
     labels, own = unified(
-        as_text(pd.DataFrame(np.array(classes)[y]), "y").iloc[:, 0],
-        as_text(names.to_frame(), "c").iloc[:, 0],
+        _text(pd.DataFrame(np.array(classes)[y]), "y").iloc[:, 0],
+        _text(names.to_frame(), "c").iloc[:, 0],
     )
     if not own.isin(labels).any() or len(table) > len(y) / 2:
         return np.arange(len(table))
@@ -130,10 +130,16 @@ def _frame(values: Any, name: str, one_column: bool = False) -> pd.DataFrame:
     return frame
 
 
-def as_text(frame: pd.DataFrame, name: str) -> pd.DataFrame:
+def placed(frame: pd.DataFrame, name: str) -> pd.DataFrame:
+    """With an index that says where each row is, for messages."""
+    return frame.set_axis([f"{name}, row {row}" for row in range(len(frame))])
+
+
+def _text(frame: pd.DataFrame, name: str) -> pd.DataFrame:
     """As a CSV file would hold it, so that both are read by the same rules."""
-    cells = frame.astype(object).map(lambda value: "" if pd.isna(value) else str(value))
-    return cells.set_axis([f"{name}, row {row}" for row in range(len(frame))])
+    return placed(
+        frame.astype(object).map(lambda value: "" if pd.isna(value) else str(value)), name
+    )
 
 
 def _names(given: Any, kind: str) -> list[str]:

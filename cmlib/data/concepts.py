@@ -18,9 +18,16 @@ MAX_VALUES = 100  # a column with more different words than this is free text, o
 def read_concepts(table: pd.DataFrame) -> tuple[list[str], np.ndarray]:
     """The concepts' names, and their values (n, k) from 0 to 1, with NaN for a missing label."""
     names: list[str] = []
-    blocks = [np.empty((len(table), 0))]
+    blocks: list[np.ndarray] = [np.empty((len(table), 0), np.float32)]
     for name, column in table.items():
-        cells = column.map({cell: plain(cell).lower() for cell in column.unique()})
+        if pd.api.types.is_numeric_dtype(column):  # from an array: most need no reading
+            values = column.to_numpy(np.float32, na_value=np.nan)
+            if not ((values < 0) | (values > 1)).any():
+                names.append(str(name))
+                blocks.append(values[:, None])
+                continue
+        cells = column.astype(object).map(lambda cell: "" if pd.isna(cell) else str(cell))
+        cells = cells.map({cell: plain(cell).lower() for cell in cells.unique()})
         numbers = {cell: _number(cell) for cell in cells.unique()}
         if None in numbers.values():
             group, block = _words(str(name), cells)

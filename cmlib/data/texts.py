@@ -51,4 +51,6 @@ def embed(texts: Sequence[str], name: str, device: str = "auto") -> np.ndarray:
         with torch.no_grad():
             vectors, real = network(**tokens).last_hidden_state, tokens["attention_mask"][..., None]
         rows.append(((vectors * real).sum(1) / real.sum(1)).float().cpu())
-    return torch.cat(rows).numpy()[order.argsort()]
+    features = torch.cat(rows).numpy()[order.argsort()]
+    # A dead unit is about 1e-32. Arithmetic on such numbers is very slow, so they become zeros.
+    return features * (abs(features) > 1e-20)

@@ -153,11 +153,12 @@ def _no_better_than_the_commonest_class(trial: Trial) -> bool:
 
 
 def _auc(b: Bottleneck, c: Tensor) -> Interval:
-    """With an interval from the spread of a bootstrap."""
-    draws = torch.randint(len(c), (20, len(c)), generator=torch.Generator().manual_seed(0))
+    """With an interval from the spread of a bootstrap. Its draws may be smaller than the test set."""
+    size = min(len(c), 2000)
+    draws = torch.randint(len(c), (20, size), generator=torch.Generator().manual_seed(0))
     scores = Bottleneck.from_logits(b.logits)
     each = [concept_auc(scores[rows], c[rows]) for rows in Progress("Audit: resample", draws)]
-    found = Estimate(concept_auc(b, c), float(np.std(each, ddof=1)))
+    found = Estimate(concept_auc(b, c), float(np.std(each, ddof=1)) * math.sqrt(size / len(c)))
     return Interval(found.value, max(found.low, 0), min(found.high, 1))
 
 
@@ -183,6 +184,6 @@ def _condition(table: pd.DataFrame | None, exposed: bool, tests: int) -> Finding
         reason = f"It is untestable on this data{where}: {rows['reason'].mode()[0]}."
     if "share" in table and table["share"].notna().any():
         share = table["left"].sum() / table["alone"].sum()
-        reason += f" The slots' share is {share:.2f}, where 0 is a full copy in R, and 1 is none."
+        reason += f" The slots' share is {share:z.2f}, where 0 is a full copy in R, and 1 is none."
     undecided = result == "untestable" or (result == "pass" and len(table) < tests)
     return Finding("undetermined" if undecided else result, reason)

@@ -18,7 +18,7 @@ from cmlib.models import ConceptModel
 
 # A probe's cost grows with samples × classes, and one is fitted for every concept or group.
 ONE_PROBE, ALL_PROBES = 6e6, 3e8
-FEW_CLASSES, FEW_ROWS, FEW_GROUPS, PER_CLASS = 200, 3000, 3, 6
+FEW_CLASSES, FEW_ROWS, FEW_GROUPS, PER_CLASS = 200, 1800, 3, 5
 
 
 def shuffled(n: int) -> Tensor:

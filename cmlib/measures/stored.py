@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from cmlib.data.arrays import as_text
+from cmlib.data.arrays import placed
 from cmlib.data.concepts import read_concepts
 from cmlib.data.dataset import Dataset, Split
 from cmlib.errors import InputError
@@ -52,7 +52,7 @@ def from_arrays(
     true concepts, and `y` (n,) the labels. `embeddings` is (n, k, ...), and `residual` (n, r).
     """
     table = pd.DataFrame(c.cpu() if isinstance(c, Tensor) else c).rename(columns=str)
-    names, concepts = read_concepts(as_text(table, "c"))
+    names, concepts = read_concepts(placed(table, "c"))
     labels = pd.factorize(np.asarray(y).ravel(), sort=True)[0]
     if (labels < 0).any():
         raise InputError(f"y, row {labels.argmin()}: the label is missing.")
