@@ -28,7 +28,8 @@ class StatusLine:
     def show(self, text: str) -> None:
         if text == self.text:
             return
-        shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+        # IPython may be absent, or half imported by another thread.
+        shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
         stream = self.stream or sys.stderr
         if file := os.environ.get(STATUS_FILE):
             Path(file).write_text(text, "utf-8")

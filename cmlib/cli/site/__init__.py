@@ -71,7 +71,7 @@ def build_site(out: Path, notebooks: Path | None = None) -> Path:
             "The manual": [path.stem for path in manual],
         }
         findings = re.search(
-            r"## What holds\n.*?(?=\n## )", (root / "README.md").read_text("utf-8"), re.S
+            r"## What holds\n.*?(?=\n## The course)", (root / "README.md").read_text("utf-8"), re.S
         )
         home = HOME.format(first=chapters[0].name) + (findings[0] if findings else "")
         texts["index"] = home + "".join(map(_contents, sections.items())), root
