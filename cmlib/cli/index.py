@@ -26,8 +26,8 @@ Only `cub` is the paper's data. `aviary` is generated, `digits` is built from re
 `cub2010-200` and `cub2011-100` are [stand-ins](../docs/data.md) that are not distributed with this
 project. On all of those, a verdict is about direction and not the exact figure.
 
-A claim is `untestable` on a data set where the test gets one of its controls wrong. A verdict is
-*fragile*, and marked †, if it changes when the rule's thresholds move by a fifth, or on one seed alone.
+A *control* is the same measurement without L_int. A claim is `untestable` on a data set
+where the test gets a case with a known answer wrong. A verdict is *fragile*, and marked †, if it changes when the rule's thresholds move by a fifth, or on one seed alone.
 """
 
 
@@ -123,9 +123,7 @@ def index_page(root: Path) -> str:
         parts += [f"## {folder.name}\n", *(f"{_code(remark)}\n" for remark in remarks(folder))]
         if len(ledger := ledgers.get(folder.name, pd.DataFrame())):
             evidence = [_evidence(str(claim), row, folder) for claim, row in ledger.iterrows()]
-            parts.append(
-                _table(["Claim", "Verdict", "Ours", "Without L_int", "Evidence"], evidence)
-            )
+            parts.append(_table(["Claim", "Verdict", "Ours", "Control", "Evidence"], evidence))
         parts.append(_table(["Command", "Figures"], rows))
     return "\n".join(parts)
 

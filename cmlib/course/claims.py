@@ -158,7 +158,8 @@ def _c4(model: str, agreement: pd.DataFrame, scale: float) -> Finding:
     "C5",
     "A CEM and a ProbCBM with RandInt are at least as intervenable as a leak-free CBM",
     "For each model, a full correction helps, and its mean curve is nowhere more than 1 point "
-    "below the Independent CBM's. Partly: for one of the two",
+    "below the Independent CBM's. Partly: for one of the two. A nearly flat curve that starts high "
+    "can meet this, so read the gains too",
     ABLATIONS,
     "ablation_curves",
     models=("cem_randint", "probcbm_randint", "independent"),
@@ -341,8 +342,8 @@ def _localized(model: str, table: pd.DataFrame, scale: float) -> Finding:
 )
 def _no_copy(model: str, table: pd.DataFrame, scale: float) -> Finding:
     share, lost = table.groupby("model")["share"].mean(), TOLERANCE * scale
-    text = f"share {share[model]:.2f}, between {share['full_copy']:.2f} for a full copy and "
-    text += f"{share['no_copy']:.2f} for none"
+    text = f"share {share[model]:.2f} (a full copy has {share['full_copy']:.2f}, "
+    text += f"and no copy {share['no_copy']:.2f})"
     separate = share["full_copy"] <= lost and share["no_copy"] >= 1 - lost
     untestable = "" if separate and pd.notna(share[model]) else "the controls do not separate"
     return Finding(text, share[model] >= 1 - lost, share[model] >= 0.5 * scale, "", untestable)

@@ -28,8 +28,9 @@ def model(
     title: str, side: str = "", concept_loss: bool = True, l_int: bool = False, note: str = ""
 ) -> Figure:
     """x → g → slots → f → label. `side` is "residual" or "embeddings", if g hands f more."""
-    figure, ax = plt.subplots(figsize=(7.2, 3.1))
-    ax.set(xlim=(0, 10), ylim=(0, 4.1), title=title)
+    bottom = 0 if side else 1.1  # with no side channel, the lower part is empty
+    figure, ax = plt.subplots(figsize=(7.2, 3.1 - 0.7 * bottom))
+    ax.set(xlim=(0, 10), ylim=(bottom, 4.1), title=title)
     ax.axis("off")
     middle = 1.75 if side else 2.3
     for x, width, text, colour in (
@@ -71,7 +72,7 @@ def model(
             LOSS,
         )
         _arrow(ax, (9.1, 0.75), (9.1, middle - 0.5), LOSS)
-    _text(ax, 3.3, 0.3, note, "#555555")
+    _text(ax, 4, bottom + 0.3, note, "#555555")
     return figure
 
 

@@ -25,7 +25,7 @@ def ledger(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
         control = found.control
         if claim.twin and _has(tables, claim, [claim.twin]):
             twin = claim.judge(claim.twin, *own, 1)
-            control = f"{twin.verdict}: {twin.text}"
+            control = f"{twin.verdict} without L_int: {twin.text}"
         shown = claim.chapter, claim.tables[0], _fragility(claim, own, found.verdict)
         rows.append((name, claim.paper, ours, found.verdict, claim.rule, control, *shown))
     return pd.DataFrame(rows, columns=COLUMNS)

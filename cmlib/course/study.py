@@ -206,7 +206,7 @@ class Study:
             settings = ", ".join(f"`{field} = {value}`" for field, value in changed.items())
             say(f"No claim is judged on the {plots.label(name)}, since here it has {settings}.")
         for row in ledger(tables).itertuples():
-            notes = {"Ours": row.ours, "Without L_int": row.control, "Rule": row.rule}
+            notes = {"Ours": row.ours, "Control": row.control, "Rule": row.rule}
             notes["Fragile"] = row.fragile
             lines = [f"{heading}: {literal(str(text))}." for heading, text in notes.items() if text]
             say(

@@ -68,7 +68,7 @@ def test_every_claim_can_be_reproduced():
     first = found.iloc[0]
     assert (first["ours"], first["control"]) == (
         "60.0 against 40.0",
-        "reproduced: 60.0 against 40.0",
+        "reproduced without L_int: 60.0 against 40.0",
     )
     assert (first["chapter"], first["figure"]) == ("04_incomplete_cub", "main_results")
 

@@ -15,7 +15,11 @@ highlight_language = "none"
 smartquotes = False  # they would turn --flag into a dash
 
 html_theme = "sphinx_book_theme"
-html_theme_options = {"use_download_button": False, "use_fullscreen_button": False}
+html_theme_options = {
+    "use_download_button": False,
+    "use_fullscreen_button": False,
+    "navbar_persistent": [],
+}
 html_context = {"default_mode": "auto"}
 html_static_path = ["static"]
 html_css_files = ["style.css"]

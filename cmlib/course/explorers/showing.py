@@ -14,7 +14,7 @@ VALUES = "text/x-cmlib-explorer"  # an output that holds what the site needs to 
 ASLEEP = """\
 <style>
 .jp-OutputArea:has(.cmlib-asleep):not(:has(.cmlib-awake))
-  .jp-OutputArea-child:has(+ .jp-OutputArea-child .cmlib-asleep) [data-mime-type*="widget-view"],
+  .jp-OutputArea-child:has(+ .jp-OutputArea-child .cmlib-asleep),
 .jp-OutputArea:has(.cmlib-awake) .jp-OutputArea-child:has(.cmlib-asleep),
 .jp-OutputArea:has(.cmlib-awake) .jp-OutputArea-child:has(.cmlib-asleep) + .jp-OutputArea-child
 { display: none }
