@@ -201,9 +201,11 @@ def _checked_weights(value: Any) -> str | tuple[float, ...] | None:
     value = value.tolist() if hasattr(value, "tolist") else value  # a tensor or an array
     if value in (None, "balanced"):
         return value
-    if isinstance(value, list | tuple) and any(value):
+    if isinstance(value, list | tuple) and value and all(value):
         return tuple(_checked("A class's weight", weight, float) for weight in value)
-    raise InputError(f'class_weights must be "balanced" or a number for each class, not {value!r}.')
+    raise InputError(
+        f'class_weights must be "balanced" or a number above 0 for each class, not {value!r}.'
+    )
 
 
 def _check_combination(recipe: Recipe) -> None:

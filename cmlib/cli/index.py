@@ -26,8 +26,9 @@ Only `cub` is the paper's data. `aviary` is generated, `digits` is built from re
 `cub2010-200` and `cub2011-100` are [stand-ins](../docs/data.md) that are not distributed with this
 project. On all of those, a verdict is about direction and not the exact figure.
 
-A *control* is the same measurement without L_int. A claim is `untestable` on a data set
-where the test gets a case with a known answer wrong. A verdict is *fragile*, and marked †, if it changes when the rule's thresholds move by a fifth, or on one seed alone.
+A *control* is the same measurement without L_int. A claim is `untestable` on a data set where the
+test gets a case with a known answer wrong. A verdict is *fragile*, and marked †, if it changes when
+the rule's thresholds move by a fifth, or on one seed alone.
 """
 
 

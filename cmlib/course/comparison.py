@@ -93,7 +93,7 @@ def compare(
     A factory is a class or a function that is called with (data, recipe), and returns an untrained
     module. A subclass of a built-in model needs no `__init__`.
     """
-    numbers = list(range(seeds) if isinstance(seeds, int) else seeds)
+    numbers = [int(seed) for seed in (seeds if isinstance(seeds, Iterable) else range(seeds))]
     if not numbers or not isinstance(methods, Mapping) or not methods:
         raise InputError(
             "Give compare a dict with at least one name and method, and at least one seed."

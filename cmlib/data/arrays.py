@@ -39,9 +39,8 @@ def make_dataset(
     classes, targets = _classes(labels, class_names)
     table = _frame(c, "c")
     rows = np.arange(len(table))
-    if len(table) != len(labels):
-        rows = _rows_of_classes(c, table, classes, targets)
-        table = table.drop(columns="label", errors="ignore")
+    if len(table) <= len(labels) / 2:
+        table, rows = _class_table(c, table, classes, targets)
     marks = _frame([""] * len(labels) if split is None else split, "split", one_column=True)
     lengths = {"x": len(inputs), "c": len(rows), "y": len(labels), "split": len(marks)}
     if len(set(lengths.values())) > 1:
@@ -55,6 +54,10 @@ def make_dataset(
         for column in set(chosen) - set(table.columns):
             raise unknown("concept column", column, table.columns)
         table = table[chosen]
+    if any(str(column).lower() == "label" for column in table):
+        raise InputError(
+            "c has a column called label. Leave it out, or choose others with concepts=."
+        )
     given = concept_names if concept_names is not None else table.columns
     numbered = isinstance(given, pd.RangeIndex)
     columns = _names([f"concept_{i}" for i in given] if numbered else given, "concept")
@@ -95,25 +98,31 @@ def _inputs(x: Any) -> Any:
     return x.float() if x.is_floating_point() else x
 
 
-def _rows_of_classes(c: Any, table: pd.DataFrame, classes: list[str], y: np.ndarray) -> np.ndarray:
-    """Each sample's row of a class table, or all its rows in order if it is not one.
+def _class_table(
+    c: Any, table: pd.DataFrame, classes: list[str], y: np.ndarray
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """A table with a row for each class, less the classes' names, and each sample's row in it.
 
-    A DataFrame names its classes in a `label` column, or in its index. The rows of anything else are
-    in the order of the classes.
+    The names are in a column or in the index. Without them, the rows are in the classes' order.
     """
-    if "label" in table:
-        names = table["label"]
-    elif isinstance(c, pd.DataFrame) and not isinstance(c.index, pd.RangeIndex):
-        names = c.index.to_series()
+    naming = [
+        column
+        for column, cells in table.items()
+        if str(column).lower() == "label"
+        or (not pd.api.types.is_numeric_dtype(cells) and set(classes) <= set(cells.astype(str)))
+    ]
+    index = c.index if isinstance(c, pd.DataFrame | pd.Series) else table.index
+    if naming:
+        names, table = table[naming[0]], table.drop(columns=naming)
+    elif index.name is not None or not index.equals(table.index):
+        names = index.to_series()
     else:
-        return y if len(table) == len(classes) else np.arange(len(table))
+        return table, y if len(table) == len(classes) else np.arange(len(table))
     labels, own = unified(
         _text(pd.DataFrame(np.array(classes)[y]), "y").iloc[:, 0],
         _text(names.to_frame(), "c").iloc[:, 0],
     )
-    if not own.isin(labels).any() or len(table) > len(y) / 2:
-        return np.arange(len(table))
-    return class_rows(own, labels, "the class table c")
+    return table, class_rows(own, labels, "the class table c")
 
 
 def _frame(values: Any, name: str, one_column: bool = False) -> pd.DataFrame:

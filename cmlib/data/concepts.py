@@ -10,7 +10,7 @@ from cmlib.data.tables import natural, plain
 from cmlib.errors import InputError, listed
 
 TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null"}
+MISSING = {"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"}
 NONE = "none"  # missing among numbers, but a value among words such as "mild" and "severe"
 MAX_VALUES = 100  # a column with more different words than this is free text, or an id
 
@@ -24,7 +24,7 @@ def read_concepts(table: pd.DataFrame) -> tuple[list[str], np.ndarray]:
             values = column.to_numpy(np.float32, na_value=np.nan)
             if not ((values < 0) | (values > 1)).any():
                 names.append(str(name))
-                blocks.append(values[:, None])
+                blocks.append(np.where(np.isnan(values), np.nan, values)[:, None])  # one kind of NaN
                 continue
         cells = column.astype(object).map(lambda cell: "" if pd.isna(cell) else str(cell))
         cells = cells.map({cell: plain(cell).lower() for cell in cells.unique()})
@@ -86,6 +86,12 @@ def _words(name: str, cells: pd.Series) -> tuple[list[str], np.ndarray]:
         warnings.warn(
             f"{name} holds {listed(others)} beside yes and no, so it is read as a group of "
             f"{len(words)} values. If that means a missing label, leave the cell empty.",
+            stacklevel=2,
+        )
+    if (dashes := {"-", "--", "–", "—"} & set(words)) and "+" not in words:
+        warnings.warn(
+            f"{name} holds {listed(dashes)}, which is read as a value. If it means a missing label, "
+            "leave the cell empty.",
             stacklevel=2,
         )
     one_hot = cells.to_numpy(object)[:, None] == np.array(words, object)

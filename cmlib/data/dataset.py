@@ -127,7 +127,8 @@ class Dataset:
     @property
     def fingerprint(self) -> str:
         """A hash of the content, taken afresh, so that an edited tensor never meets a stale fit."""
-        tensors = [t for s in (self.train, self.val, self.test) for t in (s.x, s.c, s.y)]
+        parts = [part for s in (self.train, self.val, self.test) for part in (s.x, s.c, s.y)]
+        tensors = [getattr(part, "fingerprint", part) for part in parts]  # a Stream has its own
         to_fine_tune = [self.backbone] if self.has_images else []
         return digest(self.concept_names, self.class_names, *tensors, *to_fine_tune)
 

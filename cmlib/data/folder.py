@@ -36,7 +36,10 @@ def load_folder(
 ) -> Dataset:
     """`files` are the tables of samples, and `concepts` the plain columns to read as concepts."""
     path = next(iter(files))
-    folder, samples = path.parent, _with_image_column(read_samples(files))
+    folder, samples = path.parent, read_samples(files)
+    needs_photos = image_size is not None or not _uses_stored_features(folder, backbone)
+    declared = "image" in samples
+    samples = _with_image_column(samples, folder, needs_photos)
     samples, columns = _concept_columns(samples, concepts)
     unread = [name for name in samples if name not in (*KEY_COLUMNS, *columns)]
     passed_over = _passed_over(samples[unread], folder, list(files))
@@ -52,7 +55,7 @@ def load_folder(
         )
     class_names, y = number_classes(labels, path)
     split = read_split(samples["split"], y, seed, path)
-    photos = _photos(samples, split, folder)
+    photos = _photos(samples, split, folder, may_repeat=not (declared or needs_photos))
     x: np.ndarray | int
     if image_size is None:
         backbone, x = _features(folder, photos, len(samples), backbone, device)
@@ -67,12 +70,19 @@ def load_folder(
     return assemble(name, backbone, x, c, y, split, concept_names, class_names, photos)
 
 
-def _with_image_column(samples: pd.DataFrame) -> pd.DataFrame:
-    """A column called `path` will do for `image`, if it names pictures."""
+def _uses_stored_features(folder: Path, backbone: str | None) -> bool:
+    names = [file.stem.removeprefix("features-") for file in folder.glob("features-*.npy")]
+    return (backbone or DEFAULT_BACKBONE) in names or (backbone is None and len(names) == 1)
+
+
+def _with_image_column(samples: pd.DataFrame, folder: Path, needs_photos: bool) -> pd.DataFrame:
+    """A column called `path` will do for `image`, if it names pictures that are needed or there."""
     endings = tuple(Image.registered_extensions())
     for name in samples if "image" not in samples else []:
-        if column_key(name) == "path" and samples[name].str.lower().str.endswith(endings).any():
-            return samples.rename(columns={name: "image"})
+        if column_key(name) == "path":
+            pictures = samples[name][samples[name].str.lower().str.endswith(endings, na=False)]
+            if len(pictures) and (needs_photos or os.path.isfile(folder / pictures.iloc[0])):
+                return samples.rename(columns={name: "image"})
     return samples
 
 
@@ -159,19 +169,28 @@ def _labels_and_concepts(
     labels, table_labels = unified(samples["label"], table.pop("label"))
     rows = class_rows(table_labels, labels, CLASS_TABLE)
     fixed_names, fixed = read_concepts(table)
+    for name, cells in table.items():
+        if len(table) > 3 and cells.is_unique and name not in fixed_names:
+            warnings.warn(
+                f"{name!r} in {CLASS_TABLE} has another word for every class, so as a concept it "
+                "gives the label away. If it is only a name, remove it.",
+                stacklevel=4,
+            )
     for name in set(fixed_names) & set(names):
         raise InputError(f"Concept {name!r} is a column of both the samples and {CLASS_TABLE}.")
     return labels, [*fixed_names, *names], np.hstack([fixed[rows], values])
 
 
-def _photos(samples: pd.DataFrame, split: np.ndarray, folder: Path) -> list[Photo]:
+def _photos(
+    samples: pd.DataFrame, split: np.ndarray, folder: Path, may_repeat: bool
+) -> list[Photo]:
     if "image" not in samples:
         return []
     root, names = folder.resolve(), samples["image"].str.replace("\\", "/")
     photos = [Photo(Path(os.path.normpath(root / name))) for name in names]
     seen: dict[Photo, str] = {}
     for (place, name), photo, part in zip(samples["image"].items(), photos, split, strict=True):
-        if name and seen.setdefault(photo, part) != part:
+        if name and not may_repeat and seen.setdefault(photo, part) != part:
             raise InputError(f"{place}: {name} is in both {seen[photo]} and {part}.")
     return photos
 

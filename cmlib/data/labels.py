@@ -41,8 +41,9 @@ def _doubts(names: pd.Series, n_samples: int) -> list[str]:
             f"The label {listed(blanks)} is read as a class. If it marks a missing label, remove "
             "those rows."
         )
-    numeric = pd.to_numeric(names.str.replace(",", "."), errors="coerce").notna().all()
-    if numeric and len(names) > max(20, n_samples / 4):
+    numbers = pd.to_numeric(names.str.replace(",", "."), errors="coerce")
+    measured = len(names) > n_samples / 4 or (numbers % 1 > 0).any()
+    if numbers.notna().all() and len(names) > 20 and measured:
         doubts.append(
             f"The labels are {len(names)} different numbers in {n_samples} rows, which looks like "
             "regression. Each is read as a class of its own, so cut them into a few ranges first."

@@ -1,7 +1,7 @@
 """Concepts by name: from what an expert says to the values that an intervention writes."""
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
 
 import torch
@@ -13,10 +13,13 @@ from cmlib.data.tables import plain
 from cmlib.errors import InputError, listed
 
 
-def named_values(concept_names: Sequence[str], said: Mapping[str, object]) -> Tensor:
+def named_values(
+    concept_names: Sequence[str], said: Mapping[str, object], exclusive: Collection[str] = ()
+) -> Tensor:
     """(k,) values for `intervene`, with NaN for what was not named.
 
     {"crest": 1} sets one concept. {"size": "small"} names a value, and so sets its whole group.
+    So does {"size::small": 1}, if that group is one of the `exclusive` ones.
     """
     values = torch.full((len(concept_names),), torch.nan)
     singles = {name.removeprefix("concept::"): i for i, name in enumerate(concept_names)}
@@ -28,7 +31,10 @@ def named_values(concept_names: Sequence[str], said: Mapping[str, object]) -> Te
     for given, value in said.items():
         name = _closest(str(given).removeprefix("concept::"), [*singles, *groups], "concept")
         if name in singles:
-            values[singles[name]] = _degree(name, value)
+            degree = _degree(name, value)
+            if degree == 1 and group_of(name) in exclusive:
+                values[list(groups[group_of(name)].values())] = 0
+            values[singles[name]] = degree
         else:
             members = groups[name]
             chosen = _closest(str(value), list(members), f"value of {name}")
@@ -49,7 +55,7 @@ def _closest(given: str, names: list[str], kind: str) -> str:
 
 
 def _degree(name: str, value: object) -> float:
-    value = value.item() if hasattr(value, "item") else value  # from a tensor or an array
+    value = value.tolist() if hasattr(value, "tolist") else value  # from a tensor or an array
     if isinstance(value, str):
         value = (TRUTH | {"present": 1.0, "absent": 0.0}).get(value.strip().lower(), value)
     if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:

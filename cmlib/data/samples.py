@@ -1,5 +1,6 @@
 """Finding a folder's table of samples: samples.csv, or one table for each split."""
 
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -27,14 +28,18 @@ def find_samples(source: Path) -> dict[Path, str]:
             return {file: ""}
     found: dict[Path, str] = {}
     for split in SPLITS:
-        endings = tuple(word for word, meaning in SPLIT_NAMES.items() if meaning == split)
-        files = [file for file in tables if file.stem.lower().endswith(endings)]
+        files = [file for file in tables if SPLIT_NAMES.get(_last_word(file.stem)) == split]
         if len(files) > 1:
             raise InputError(
                 f"{source} has several {split} tables: {listed(f.name for f in files)}. Keep one."
             )
         found |= dict.fromkeys(files, split)
     return found if "train" in found.values() else {}
+
+
+def _last_word(name: str) -> str:
+    """That is "test" for cells_test, cellsTest and TEST, but not for latest."""
+    return "".join(re.findall(r"[A-Z]?[a-z]+$|[A-Z]+$", name)).lower()
 
 
 def read_samples(files: dict[Path, str]) -> pd.DataFrame:
@@ -44,7 +49,9 @@ def read_samples(files: dict[Path, str]) -> pd.DataFrame:
         table = read_table(file)
         if tables:  # letter case and spacing may differ from the first table's
             first = {column_key(name): name for name in tables[0]}
-            table = table.rename(columns={n: first.get(column_key(n), n) for n in table})
+            table = table.rename(
+                columns={n: first.get(column_key(n), n) for n in table if n not in tables[0]}
+            )
         marks = table.get("split", table["label"].str[:0])
         if split:
             for place, mark in marks[~marks.str.lower().map(SPLIT_NAMES).isin(["", split])].items():

@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cmlib.devices import CPU, seeded
 from cmlib.errors import InputError
+from cmlib.storage import digest
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +48,18 @@ class Stream:
             raise InputError(f"The inputs in x differ in shape: {sorted(shapes)[:3]}. Resize them.")
         return (torch.stack(inputs) if inputs else self._read(0)[None][:0]).to(device)
 
+    @property
+    def fingerprint(self) -> str:
+        """A hash of every input, as its transforms make it from one fixed seed."""
+        with seeded(0, CPU):
+            return digest(*(digest(batch.to(CPU)) for batch in self.split(64)))
+
     def _read(self, row: int) -> Tensor:
         item = self.source[row]
         item = item[0] if isinstance(item, tuple | list) else item  # (input, label), as is usual
         try:
-            return torch.as_tensor(item)
+            x = torch.as_tensor(item)
+            return x.float() if x.dtype == torch.float64 else x
         except (RuntimeError, TypeError, ValueError) as error:
             raise InputError(
                 f"x[{row}] is a {type(item).__name__}, and not a tensor. End the Dataset's "

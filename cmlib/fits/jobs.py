@@ -128,20 +128,22 @@ def _built(module: Factory | None, data: Dataset, recipe: Recipe, pretrained: bo
         inspect.getattr_static(module, "__init__")
     )
     if module and not inherits_init:
+        if not inspect.signature(module).parameters:  # it needs nothing from the data or the recipe
+            return module()
         return module(data, recipe)
     model = build_model(data, recipe, pretrained)
     if isinstance(module, type):
-        if not issubclass(module, type(model)):
+        if next(base for base in module.__mro__ if _is_ours(base)) is not type(model):
             raise InputError(
                 f"This recipe builds a {type(model).__name__}, which {module.__name__} is not a "
-                "subclass of. Give it a recipe for its own kind of model."
+                "direct subclass of. Give it a recipe for its own kind of model."
             )
         model.__class__ = module
     return model
 
 
-def _is_ours(function: object) -> bool:
-    return getattr(function, "__module__", "").startswith("cmlib.models")
+def _is_ours(thing: object) -> bool:
+    return getattr(thing, "__module__", "").startswith("cmlib.models")
 
 
 def inputs_hash(data: Dataset, module: Factory | None) -> str:

@@ -18,10 +18,14 @@ LEAD = 0.01  # the accuracy by which a model must clearly beat the true concepts
 
 def has_side_channel(model: ConceptModel, b: Bottleneck, c: Tensor) -> bool:
     """Give every sample the same concepts. If f can still tell them apart, something else reaches it."""
-    same = c[0].nan_to_num().round().expand_as(c)
-    with evaluating(model):
-        p = model.predict(model.intervene(b, same, None)).log_softmax(1).clamp(min=-30)
-    return bool((p - p[0]).abs().max() > 1e-2)
+    rows = c.nan_to_num().round()[:6]  # several, since one concept may switch the channel off
+    for same in (*rows, torch.zeros_like(rows[0]), torch.ones_like(rows[0])):
+        with evaluating(model):
+            logits = model.predict(model.intervene(b, same.expand_as(c), None))
+        p = logits.log_softmax(1).clamp(min=-30)
+        if (p - p[0]).abs().max() > 1e-2:
+            return True
+    return False
 
 
 def joint_leakage(model: ConceptModel, data: Dataset) -> pd.DataFrame:

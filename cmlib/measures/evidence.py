@@ -122,11 +122,14 @@ class Evidence:
     def added_by(self, part: Sequence[int], others: Sequence[int] = ()) -> Tensor:
         """I(Y; C_part | C_others) for each sample, with whichever of `others` it has labels for.
 
-        Only a sample with a label in `part` can say what that adds. The values are spread over all
-        the samples so that their mean and its standard error are those of the labelled ones.
+        Only a sample with a label in `part` can say what that adds.
         """
         both = sorted([*part, *others])
         bits = self.bits(self.given_concepts(both)) - self.bits(self.given_concepts(both, part))
+        return self.where_labelled(bits, part)
+
+    def where_labelled(self, bits: Tensor, part: Sequence[int]) -> Tensor:
+        """Values for all samples, whose mean and standard error are those of the labelled ones."""
         labelled = ~self.c[:, list(part)].isnan().all(1)
         if labelled.all() or not labelled.any():
             return bits

@@ -41,8 +41,11 @@ def task_leakage(model: ConceptModel, data: Dataset) -> pd.DataFrame:
     seen = Evidence(model, data)
 
     def measure(i: int) -> dict[str, object]:
-        blind = seen.bits(seen.prior)
-        learnt = seen.bits_given(torch.cat([seen.slots([i]), seen.embedding(i)], 1)) - blind
+        # Which samples have a label may itself hint at the class. Both sides are told that.
+        prior = seen.given_concepts([i], blanked=[i]) if seen.c[:, i].isnan().any() else seen.prior
+        scores = seen.scores(torch.cat([seen.slots([i]), seen.embedding(i)], 1))
+        blind = seen.bits(prior)
+        learnt = seen.where_labelled(seen.bits(seen.blend(prior, scores)) - blind, [i])
         true = seen.added_by([i])
         found = seen.bias.found(learnt, unexplained=-(blind + learnt).mean().item())
         return {

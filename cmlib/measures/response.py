@@ -18,7 +18,8 @@ from cmlib.progress import Progress
 FIXED = 0.2  # the share of its correctable errors that a responsive model loses when corrected
 MIN_CORRECTABLE = 20
 HARM = 0.01  # a clear loss of this much accuracy counts as harm
-UNREAD = 0.002  # f never reads a group if reversing it moves less than this much probability
+UNREAD = 0.002  # f never reads a group if reversing it moves less than this much probability,
+UNREAD_NATS = 0.1  # and changes no class's log-probability by this much
 BEARS_ON = 0.3  # nats: how much a misreading must favour the wrong class, to be blamed for it
 LOGITS = (
     "`intervene` sets `b.probs`, and never `b.logits`. If f reads logits, give it "
@@ -93,16 +94,19 @@ def by_group(trial: Trial, data: Dataset, rows: Tensor) -> pd.DataFrame:
     model, b, c, y = trial.model, trial.b[rows], trial.c[rows], trial.y[rows]
     found, masks = [], dict(zip(data.groups, data.membership.to(y.device), strict=True))
     with evaluating(model), residual_read_once(model, b):
-        unaided = model.predict(b).float().softmax(1)
+        unaided = model.predict(b).float().log_softmax(1)
         for group, mask in Progress("Response: group", masks.items()):
             right = model.predict(model.intervene(b, c, mask)).argmax(1) == y
             gain = Estimate.of(trial.weights[rows] * (right.float() - trial.before[rows]))
             reverse = model.predict(model.intervene(b, 1 - b.probs.round(), mask))
-            moved = (reverse.float().softmax(1) - unaided).abs().sum(1) / 2
+            reverse = reverse.float().log_softmax(1)
+            moved = (reverse.exp() - unaided.exp()).abs().sum(1) / 2
             effect = (moved * trial.weights[rows]).mean().item()
-            found.append({"group": group, **gain.columns("gain"), "effect": effect})
-    table = pd.DataFrame(found)
-    return table.assign(read=~(table["effect"] < UNREAD))
+            # Where other groups say the same, f may read this one and still not change its mind.
+            shift = (reverse - unaided).nan_to_num().abs().amax(1).mean().item()
+            read = not (effect < UNREAD and shift < UNREAD_NATS)
+            found.append({"group": group, **gain.columns("gain"), "effect": effect, "read": read})
+    return pd.DataFrame(found)
 
 
 def reads_logits(trial: Trial) -> bool:
@@ -126,7 +130,7 @@ def harm(trial: Trial) -> Finding:
 
 def response(trial: Trial, train: Split, groups: pd.DataFrame) -> Finding:
     """Of the errors that a misread concept can be blamed for, does a correction repair enough?"""
-    if not groups["read"].any():
+    if not groups["read"].any() and not Estimate.of(trial.gain).low > 0:
         return Finding("fail", "f reads none of the concepts.")
     points = f"A full correction changes its score by {100 * trial.gain.mean():+.1f} points."
     if harm(trial).result == "fail":

@@ -53,7 +53,7 @@ def from_arrays(
     """
     table = pd.DataFrame(c.cpu() if isinstance(c, Tensor) else c).rename(columns=str)
     names, concepts = read_concepts(placed(table, "c"))
-    labels = pd.factorize(np.asarray(y).ravel(), sort=True)[0]
+    labels = pd.factorize(np.asarray(y.cpu() if isinstance(y, Tensor) else y).ravel(), sort=True)[0]
     if (labels < 0).any():
         raise InputError(f"y, row {labels.argmin()}: the label is missing.")
     n, k = concepts.shape
@@ -66,12 +66,17 @@ def from_arrays(
                 f"c has {n} rows of {k} concepts, but y has {len(labels)} rows, and {name} has "
                 f"shape {tuple(part.shape)}."
             )
+    # Rows are looked up by number, which must say nothing about the label, so they are shuffled.
+    order = torch.randperm(n, generator=torch.Generator().manual_seed(0))
+    parts = {name: part[order] for name, part in parts.items()}
+    if "residual" in parts:
+        parts["residual"] = parts["residual"].reshape(n, -1)
     values = parts.pop("scores")
     b = Bottleneck.from_logits(values, **parts)
     if ((values >= 0) & (values <= 1)).all():
         b = replace(b, probs=values, logits=values.logit(1e-7))
 
-    model, data = replayed(b, torch.tensor(concepts), torch.tensor(labels), names)
+    model, data = replayed(b, torch.tensor(concepts)[order], torch.tensor(labels)[order], names)
     tables = {f.__name__: f(model, data) for f in (task_leakage, concept_leakage)}
     if parts:
         # With no input to probe, the best lower bound on I(Y;X|C) is what the arrays hold.

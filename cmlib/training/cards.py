@@ -21,12 +21,14 @@ class Card:
     backbone: str | None
     own_module: bool  # False if a recipe alone is enough to build the model again
     built_by: Recipe | None = None  # that recipe, if the model has since been fitted with another
+    exclusive_groups: list[str] = field(default_factory=list)
     history: list[dict[str, float]] = field(default_factory=list, compare=False, repr=False)
 
     @classmethod
     def of(cls, data: Dataset, recipe: Recipe | None, own_module: bool) -> "Card":
         names = list(data.concept_names), list(data.class_names)
-        return cls(recipe, *names, list(data.train.x.shape[1:]), data.backbone, own_module)
+        shape, groups = list(data.train.x.shape[1:]), list(data.exclusive_groups)
+        return cls(recipe, *names, shape, data.backbone, own_module, exclusive_groups=groups)
 
 
 def leave_card(

@@ -37,7 +37,7 @@ def save(model: nn.Module, path: str | os.PathLike[str], data: Dataset | None = 
     if not isinstance(model, nn.Module):
         raise InputError(f"Only a torch module can be saved, not a {type(model).__name__}.")
     card = getattr(model, "card", None)
-    if not isinstance(card, Card):
+    if not isinstance(card, Card) or not card.class_names:
         card = Card.of(data, None, True) if data else Card(None, [], [], [], None, True)
     elif data:
         check_match(model, data)

@@ -1,9 +1,9 @@
 """Using a trained model on new inputs, with corrections by name."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from torch import Tensor
 from cmlib.data.naming import named_values
 from cmlib.data.photos.backbones import is_for_photos, load_backbone
 from cmlib.data.photos.files import Photo, reading, resized, upright
+from cmlib.data.streams import Stream
 from cmlib.data.texts import embed
 from cmlib.errors import InputError
 from cmlib.evaluation import encode_all, evaluating
@@ -41,10 +42,12 @@ def predict(
             "cmlib.fit, or save it with cmlib.save(model, path, data) and load it again."
         )
     b = encode_all(model, _as_trained(inputs, card))
-    each = [corrections] if isinstance(corrections, Mapping) else list(corrections or [{}])
+    each = _for_each_input(corrections)
     if len(each) not in (1, len(b.probs)):
         raise InputError(f"There are {len(each)} sets of corrections for {len(b.probs)} inputs.")
-    values = torch.stack([named_values(card.concept_names, said) for said in each])
+    values = torch.stack(
+        [named_values(card.concept_names, said, card.exclusive_groups) for said in each]
+    )
     with evaluating(model):
         b = model.intervene(b, values.to(b.probs.device).expand_as(b.probs), None)
         probability, label = model.predict(b).float().softmax(1).cpu().max(1)
@@ -56,8 +59,23 @@ def predict(
     return pd.concat([pd.DataFrame(answers), concepts], axis=1)
 
 
+def _for_each_input(corrections: Any) -> list[Corrections]:
+    """In a table of corrections, an empty cell corrects nothing."""
+    if isinstance(corrections, pd.DataFrame):
+        corrections = [row for _, row in corrections.iterrows()]
+    each = corrections if isinstance(corrections, list | tuple) and corrections else [corrections]
+    each = [said.dropna().to_dict() if isinstance(said, pd.Series) else said or {} for said in each]
+    if not all(isinstance(said, Mapping) for said in each):
+        raise InputError('corrections must be a dict, such as {"crest": 1}, or a list of them.')
+    return each
+
+
 def _as_trained(inputs: Any, card: Card) -> Tensor:
     """The inputs in the form that the model was trained on."""
+    if isinstance(inputs, torch.utils.data.Dataset):
+        inputs = Stream(inputs, torch.arange(len(cast(Sized, inputs))))
+    if isinstance(inputs, Stream):  # it is read in batches, and keeps its own type
+        return cast(Tensor, inputs)
     raw = str | os.PathLike | Image.Image
     inputs = [inputs] if isinstance(inputs, raw) else inputs
     inputs = inputs.to_numpy() if isinstance(inputs, pd.DataFrame | pd.Series) else inputs
@@ -77,6 +95,10 @@ def _as_trained(inputs: Any, card: Card) -> Tensor:
 
 def _numbers(inputs: Any, shape: list[int]) -> Tensor:
     try:
+        if getattr(inputs, "dtype", None) == np.dtype(
+            object
+        ):  # a table with columns of several types
+            inputs = inputs.astype(np.float32)
         x = inputs.detach() if isinstance(inputs, Tensor) else torch.tensor(np.array(inputs))
     except (TypeError, ValueError) as error:
         raise InputError(f"The inputs must be numbers, photos or texts: {error}") from error

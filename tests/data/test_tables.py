@@ -80,6 +80,7 @@ def test_numbers_that_are_no_concept_are_explained(tmp_path, cells, message):
         ({"concept::b": [""]}, ["'concept::b'", "no label at all"]),
         ({"concept::b": ["yes", "no", "yse"]}, ["'yse' beside yes and no"]),
         ({"label": ["Heron", "heron", "rail"]}, ["'Heron', 'heron'", "letter case"]),
+        ({"concept::b": ["small", "large", "-"]}, ["'-', which is read as a value"]),
         ({"label": ["NA", "rail"]}, ["'NA' is read as a class"]),
         ({"label": [*range(30)]}, ["30 different numbers in 60 rows", "regression"]),
     ],
@@ -148,11 +149,18 @@ def test_classes_are_in_the_order_that_the_manual_states(tmp_path):
 def test_make_dataset_takes_a_class_table():
     x, y = np.arange(40.0)[:, None], np.array(["wren", "crow"] * 20)
     table = pd.DataFrame({"label": ["wren", "crow", "emu"], "size": ["small", "large", "large"]})
-    for c in (table, table.set_index("label")):
+    others = table.set_index("label"), table.set_index("label")["size"]
+    for c in (table, *others, table.rename(columns={"label": "species"})):
         data = make_dataset(x, c, y)
         assert data.concept_names == ["size::large", "size::small"]
         assert data.concept_table.tolist() == [[1, 0], [0, 1]]
     assert make_dataset(x, [[1, 0], [0, 1]], y).concept_table.tolist() == [[1, 0], [0, 1]]
+    backwards = pd.DataFrame({"label": [1, 0], "big": [1, 0]}).set_index("label")
+    assert make_dataset(
+        x, backwards, y == "wren", class_names=["0", "1"]
+    ).concept_table.tolist() == [[0], [1]]
+    with pytest.raises(InputError, match="c has a column called label"):
+        make_dataset(x, pd.DataFrame({"label": y, "big": y == "crow"}), y)
     with pytest.raises(InputError, match="y, row 1: 'crow' has no row in the class table"):
         make_dataset(x, table.drop(index=1), y)
 
@@ -161,6 +169,9 @@ def test_naming_a_value_sets_its_whole_group():
     names = ["size::small", "concept::wet", "size::large", "crest"]
     found = named_values(names, {"Size": "large", "wet": "yes"})
     np.testing.assert_equal(found.numpy(), [0, 1, 1, NAN])
+    np.testing.assert_equal(
+        named_values(names, {"size::small": 1}, ["size"]).numpy(), [1, NAN, 0, NAN]
+    )
     with pytest.raises(InputError, match="no concept called 'cerst'. The nearest are 'crest'"):
         named_values(names, {"cerst": 1})
     with pytest.raises(InputError, match="no value of size called 'smal'. The nearest are 'small'"):
@@ -200,7 +211,7 @@ def test_a_published_set_reaches_an_audit_with_only_its_list_of_columns(tmp_path
         load_dataset(folder, concepts=["feature_z"])
     data = load_dataset(folder, concepts=COLUMNS)
     assert (len(data.train), len(data.val), len(data.test)) == (6000, 1000, 3000)
-    assert data.exclusive_groups == COLUMNS and "test" in data.pictures
+    assert data.exclusive_groups == COLUMNS
     model = cmlib.train(
         data, cmlib.Recipe(lambda_int=5, hidden=64, residual=4, epochs=6, dropout=0, lr=0.01)
     )
@@ -275,3 +286,21 @@ def test_other_names_or_another_backbone_get_one_warning(small):
     other = replace(small, backbone="two", concept_names=list("abcde"))
     curves, (said,) = said_by(lambda: [cmlib.intervention_curve(model, other) for _ in range(2)])
     assert "matched by position" in said and "trained on one" in said and len(curves[0]) == 6
+
+
+@pytest.mark.filterwarnings("ignore:These")
+def test_a_path_column_names_photos_only_where_they_are_needed_or_there(folder, colour_backbone):
+    table, clean = folder / "samples.csv", load_dataset(folder, "colour")
+    table.write_text(table.read_text("utf-8").replace("image,", "Path,"), "utf-8")
+    assert load_dataset(folder, "colour").fingerprint == clean.fingerprint
+    table.write_text(table.read_text("utf-8").replace("29.png", "0.png"), "utf-8")
+    assert len(load_dataset(folder).test) == 6  # with stored features, it may be a slide's name
+
+
+def test_a_split_is_a_whole_word_of_a_tables_name(tmp_path):
+    folder = published(tmp_path / "cells", 100)
+    (folder / "cells_v1_test.csv").rename(folder / "cellsTest.csv")
+    for name in ("latest.csv", "retrieval.csv"):
+        (folder / name).write_text("label\na\n")
+    with pytest.warns(UserWarning, match="not read: 'latest.csv', 'retrieval.csv'"):
+        assert len(load_dataset(folder, concepts=COLUMNS).test) == 30

@@ -118,6 +118,63 @@ def test_a_report_on_89_groups_is_short():
     assert "and 79 more" in report.summary and len(repr(report)) < 2000
 
 
+class Given(cmlib.ConceptModel):
+    """Its slots are the input's first columns, and its f is any function of the bottleneck."""
+
+    def __init__(self, k, f, residual=False):
+        super().__init__()
+        self.k, self.f, self.residual = k, f, residual
+
+    def encode(self, x):
+        b = Bottleneck.from_logits(
+            10 * x[:, : self.k] - 5, residual=x[:, self.k :] if self.residual else None
+        )
+        return replace(b, probs=x[:, : self.k])
+
+    def predict(self, b):
+        score = self.f(b)
+        return torch.stack([torch.zeros_like(score), score], 1)
+
+
+def test_a_side_channel_that_one_concept_switches_off_is_found():
+    t = np.random.default_rng(0).random((1500, 2)) < 0.5
+    t[:1000:2, 0] = False
+    data = cmlib.make_dataset(t, t[:, :1], t.all(1), split=["test", "train"] * 500 + ["val"] * 500)
+    assert cmlib.audit(
+        Given(1, lambda b: 12 * b.probs[:, 0] * b.residual[:, 0] - 6, True), data
+    ).leaks
+
+
+def test_groups_that_repeat_each_other_are_all_read():
+    y = np.arange(1000) % 2
+    c = np.tile(y[:, None], 20)
+    data = cmlib.make_dataset(np.where(np.arange(1000)[:, None] % 7 == 0, 1 - c, c), c, y)
+    report = cmlib.audit(Given(20, lambda b: 2 * b.probs.sum(1) - 20), data)
+    assert report.unused == [] and report.findings["response"].result == "pass"
+
+
+def test_gaps_that_depend_on_the_class_are_no_leak():
+    rng = np.random.default_rng(0)
+    c = rng.random((6000, 1)) < 0.5
+    y = c[:, 0] ^ (rng.random(6000) < 0.1)
+    labels = np.where((~y & (rng.random(6000) < 0.8))[:, None], np.nan, c)
+    assert (
+        cmlib.audit(
+            Given(1, lambda b: 4 * b.probs[:, 0] - 2), cmlib.make_dataset(c, labels, y)
+        ).leaks
+        is False
+    )
+
+
+def test_two_torch_datasets_do_not_share_a_fingerprint():
+    x, c = torch.rand(40, 3, dtype=torch.float64), np.eye(2)[np.arange(40) % 2]
+    one, same, other = (
+        cmlib.make_dataset(torch.utils.data.TensorDataset(v), c, c[:, 0]) for v in (x, x + 0, 1 - x)
+    )
+    assert one.fingerprint == same.fingerprint != other.fingerprint
+    assert one.test.x.to("cpu").dtype == torch.float32
+
+
 def test_a_large_audit_says_what_it_sampled(monkeypatch):
     for name, limit in {"ONE_PROBE": 1e5, "ALL_PROBES": 1e5, "FEW_CLASSES": 32}.items():
         monkeypatch.setattr(budget, name, limit)
@@ -139,6 +196,11 @@ def test_saved_arrays_get_the_measures_on_all_their_rows():
             set(tables["localization"]["n"]) == {3000}
             and tables["localization"]["share"].min() > 0.9
         )
+    by_label = test.y.argsort()  # as a folder for each class gives them
+    noise = measures.from_arrays(
+        b.probs[by_label], test.c[by_label], test.y[by_label], residual=b.residual[by_label, -1]
+    )
+    assert noise["sufficiency"]["right"][0] < 0.05
     embedded = measures.from_arrays(
         b.probs, test.c, test.y, embeddings=b.residual[:, None].expand(-1, 5, -1)
     )

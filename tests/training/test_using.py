@@ -25,7 +25,18 @@ def test_a_prediction_is_corrected_by_name(small, tmp_path):
         found.iloc[:, 1:], torch.column_stack([probability, b.probs.detach()]), 1e-5
     )
     assert cmlib.predict(model, x[:2], [{"crest": 0}, {"crest": 1}])["crest"].tolist() == [0, 1]
-    for one in (x[0], x[0].tolist(), pd.Series(x[0]), pd.DataFrame(x[:1])):
+    table = pd.DataFrame({"crest": [1, None]})
+    assert cmlib.predict(model, x[:2], table).equals(
+        cmlib.predict(model, x[:2], [{"crest": 1}, None])
+    )
+    for one in (
+        x[0],
+        x[0].tolist(),
+        torch.utils.data.TensorDataset(x[:1]),
+        pd.DataFrame(x[:1]).astype(object),
+        pd.Series(x[0]),
+        pd.DataFrame(x[:1]),
+    ):
         assert cmlib.predict(model, one)["label"][0] == small.class_names[model(x).argmax(1)[0]]
 
 
