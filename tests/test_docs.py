@@ -4,6 +4,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from cmlib.course.results import CEBAB, CUB
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *ROOT.glob("*/*.md")]
 SAMPLES = [
@@ -30,11 +32,18 @@ def test_relative_links_lead_somewhere():
 
 
 def test_the_readme_repeats_the_computed_verdicts():
-    row = r"^\| (C\d+|L) \|[^|]+\| ([^|]+) \| ([^|]+) \| ([^|]+) \|$"
+    row = r"^\| (C\d+|L|S) \|[^|]+\|" + r" ([^|]+) \|" * 4 + "$"
     claims, *columns = zip(*re.findall(row, PAGES[0].read_text("utf-8"), re.M), strict=True)
-    for folder, verdicts in zip(("aviary", "digits", "cub2010-200-resnet18"), columns, strict=True):
+    for folder, verdicts in zip(("aviary", "digits", CUB, CEBAB), columns, strict=True):
         ledger = pd.read_csv(ROOT / "figures" / folder / "claims.csv")
-        assert (claims, verdicts) == (tuple(ledger["claim"]), tuple(ledger["verdict"]))
+        marked = ledger["verdict"] + ledger["fragile"].notna().map({True: " †", False: ""})
+        assert (claims, verdicts) == (tuple(ledger["claim"]), tuple(marked))
+
+
+def test_the_readme_repeats_the_result_on_real_edits():
+    found = pd.read_csv(ROOT / "figures" / CEBAB / "real_changes.csv", index_col="model")["explained"]
+    pattern = f"foresaw {found['independent']:.0%} of .* with L_int {found['hybrid_lint']:.0%}"
+    assert re.search(pattern, PAGES[0].read_text("utf-8"))
 
 
 def test_the_readme_repeats_the_fine_tuned_table():
