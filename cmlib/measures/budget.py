@@ -18,7 +18,7 @@ from cmlib.models import ConceptModel
 
 # A probe's cost grows with samples × classes, and one is fitted for every concept or group.
 ONE_PROBE, ALL_PROBES = 6e6, 3e8
-FEW_CLASSES, FEW_ROWS, FEW_GROUPS, PER_CLASS = 200, 1800, 3, 5
+FEW_CLASSES, FEW_ROWS, FEW_GROUPS, PER_CLASS = 200, 1800, 3, 4
 
 
 def shuffled(n: int) -> Tensor:
@@ -89,7 +89,7 @@ def _few_of_each_class(data: Dataset, per_class: int) -> Dataset:
         order = order[split.y[order].argsort(stable=True)]
         counts = split.y.bincount()
         place = torch.arange(len(split)) - (counts.cumsum(0) - counts)[split.y[order]]
-        return split[order[place < (share * counts).round().clamp(min=2)[split.y[order]]]]
+        return split[order[place < (share * counts - 1e-4).ceil().clamp(min=2)[split.y[order]]]]
 
     wanted = per_class * len(data.class_names)
     share = wanted / (len(data.val) + len(data.test))

@@ -181,7 +181,7 @@ def test_a_large_audit_says_what_it_sampled(monkeypatch):
     data = aviary(noise=0.25, sizes=(1000, 1000, 3000))
     report = cmlib.audit(ideal_encoder(data), data)
     assert report.verdict == "intervenable" and len(report.tables["localization"]) == 3
-    assert report.tables["sufficiency"]["n"][0] == pytest.approx(6 * 128, rel=0.15)
+    assert report.tables["sufficiency"]["n"][0] == pytest.approx(7 * 128, rel=0.15)
     for words in ("from 32 of the 128 classes", "a few of every class", "only for the 3 groups"):
         assert words in " ".join(report.notes)
 
