@@ -41,7 +41,9 @@ def test_the_readme_repeats_the_computed_verdicts():
 
 
 def test_the_readme_repeats_the_result_on_real_edits():
-    found = pd.read_csv(ROOT / "figures" / CEBAB / "real_changes.csv", index_col="model")["explained"]
+    found = pd.read_csv(ROOT / "figures" / CEBAB / "real_changes.csv", index_col="model")[
+        "explained"
+    ]
     pattern = f"foresaw {found['independent']:.0%} of .* with L_int {found['hybrid_lint']:.0%}"
     assert re.search(pattern, PAGES[0].read_text("utf-8"))
 

@@ -24,7 +24,9 @@ def read_concepts(table: pd.DataFrame) -> tuple[list[str], np.ndarray]:
             values = column.to_numpy(np.float32, na_value=np.nan)
             if not ((values < 0) | (values > 1)).any():
                 names.append(str(name))
-                blocks.append(np.where(np.isnan(values), np.nan, values)[:, None])  # one kind of NaN
+                blocks.append(
+                    np.where(np.isnan(values), np.nan, values)[:, None]
+                )  # one kind of NaN
                 continue
         cells = column.astype(object).map(lambda cell: "" if pd.isna(cell) else str(cell))
         cells = cells.map({cell: plain(cell).lower() for cell in cells.unique()})
