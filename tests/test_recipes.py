@@ -7,7 +7,8 @@ from cmlib.recipes import MODELS, build_model
 
 
 def test_recipes_store_resolved_values():
-    assert all(None not in vars(recipe).values() for recipe in PRESETS.values())
+    unset = {name for r in PRESETS.values() for name, value in vars(r).items() if value is None}
+    assert unset == {"class_weights"}  # where None means that there are none
     same = Recipe(lambda_int=5), Recipe(lambda_int=5.0), PRESETS["hybrid_lint"]
     assert len(set(map(repr, same))) == 1
 

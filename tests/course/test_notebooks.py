@@ -14,6 +14,7 @@ from cmlib.course import costs
 CHAPTERS = {chapter.name: chapter for chapter in find_chapters()}
 # For each seed: fits on generated features, which no profile fine-tunes.
 ON_AVIARIES = {"05_ablations": 24, "06_simplicity_bias": 13}
+ASKED_TWICE = {"06_simplicity_bias": 1}  # on features, its narrow Hybrid is also one of its sweep
 # A last cell: forget every other name, and then drive the chapter's explorer.
 DRIVE = """
 for name in [name for name in globals() if name[0] != "_" and name not in ("explorer", "torch")]:
@@ -60,7 +61,8 @@ def test_a_chapter_writes_each_figure_with_its_table(chapter, tmp_path, shared_c
     assert (record["dataset"], record["profile"], record["seeds"]) == ("aviary", "smoke", [0, 1])
     assert record["figures"] and record["parameters"].keys() == CHAPTERS[chapter].defaults.keys()
     if chapter in costs.FITS:
-        assert record["fits"] == 2 * (costs.FITS[chapter] + ON_AVIARIES.get(chapter, 0))
+        each = costs.FITS[chapter] + ON_AVIARIES.get(chapter, 0) - ASKED_TWICE.get(chapter, 0)
+        assert record["fits"] == 2 * each
     for name in record["figures"]:
         assert (tmp_path / f"{name}.png").stat().st_size > 5000
         assert len(pd.read_csv(tmp_path / f"{name}.csv"))

@@ -99,7 +99,10 @@ def test_a_shared_residual_slips_past_the_scores_but_not_sufficiency():
     assert measures.leakage_scores(hybrid, data)["CTL"] < 0.005
     found = measures.sufficiency(hybrid, data, probes_only=True).iloc[0]
     assert [found["left"], found["right"]] == pytest.approx([1, 1], abs=0.02)
-    assert measures.localization(hybrid, data)["verdict"].tolist() == ["pass", "undetermined"]
+    found = measures.localization(hybrid, data)
+    np.testing.assert_allclose(found[["left", "right"]], [[1, 1], [0, 0]], atol=0.02)
+    # Where a class mixes concept vectors, the control's interval is too wide to pass.
+    assert found["verdict"].tolist() == ["untestable", "undetermined"] and found["gap"][0] < 0.2
 
 
 @pytest.mark.parametrize(
@@ -248,7 +251,9 @@ def test_missing_labels_cost_no_rows(known):
     # Beyond the labels that exist, it knows two hidden traits and on average one unlabelled one.
     found = measures.sufficiency(model, data, probes_only=True).iloc[0]
     assert found["n"] == 5001
-    assert [found["left"], found["right"]] == pytest.approx([3 * trait] * 2, abs=0.1)
+    assert found["right"] == pytest.approx(3 * trait, abs=0.1)
+    assert found["left_low"] < 3 * trait < found["left_high"]
+    assert found["left"] == pytest.approx(3 * trait, rel=0.07)
     assert found["right_high"] == pytest.approx(3, abs=0.07)
     found = measures.localization(model, data)
     np.testing.assert_allclose(found[["left", "right", "n"]], [[trait, 1, 5001]] * 5, atol=0.07)

@@ -43,8 +43,8 @@ def test_a_module_of_your_own_needs_an_instance(small, tmp_path):
     def new(width=8):
         return CBM(Encoder(small.val.x, width, 0), 5, 128)
 
-    with pytest.raises(InputError, match="came from cmlib.train"):
-        cmlib.save(new(), tmp_path / "m")
+    with pytest.raises(InputError, match="Only a torch module"):
+        cmlib.save({"weights": 1}, tmp_path / "m")
     model = cmlib.fit(new(), small, replace(PRESETS["joint"], epochs=1))
     cmlib.save(model, tmp_path / "m")
     with pytest.raises(InputError, match="pass it as module="):
