@@ -26,7 +26,7 @@ from cmlib.errors import ChapterError, InputError
 from cmlib.progress import STATUS_FILE, StatusLine
 
 AT_ONCE = 2  # chapters. Much of a chapter, such as drawing, can use only one core
-LONGEST = ("05", "03", "04", "06")  # they start first, so that none is left to end alone
+LONGEST = ("05", "06", "03", "04")  # they start first, so that none is left to end alone
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from cmlib.data.dataset import Dataset
 from cmlib.evaluation import accuracy_ceiling, concept_auc, encode_all
 from cmlib.fits.cores import share
 from cmlib.interventions import curve_area, intervention_curve
+from cmlib.measures.benignity import left_and_alone
 from cmlib.measures.estimates import TOO_SMALL
 from cmlib.models import ConceptModel
 from cmlib.progress import Progress
@@ -62,14 +63,11 @@ def measure(
 def holds_and_reads(fits: Fits, data: Dataset) -> pd.DataFrame:
     """`evaluate`'s results, with what each residual holds and what each predictor reads.
 
-    `share` and `localization` (left / right) are taken over all the groups together.
-    `follows_slots` is empty unless concepts are fixed per class.
+    `share` is taken over all the groups together. `follows_slots` is empty unless concepts are
+    fixed per class.
     """
     table = evaluate(fits, data)[0].set_index(["model", "seed"])
-    groups = measure(measures.localization, fits, data).groupby(["model", "seed"])
-    bits = groups[["left", "right", "alone"]].sum()
-    table["localization"] = bits["left"] / bits["right"].clip(lower=1e-6)
-    table["localization_verdict"] = groups[["verdict"]].apply(measures.overall)
+    bits = measure(left_and_alone, fits, data).groupby(["model", "seed"]).sum()
     table["share"] = bits["left"] / bits["alone"].where(bits["alone"] >= TOO_SMALL)
     table["follows_slots"] = math.nan
     if data.concept_table is not None:

@@ -10,6 +10,7 @@ from cmlib.course.provenance import Record, editing, read_provenance, same_run
 from cmlib.course.results import write_table
 
 COLUMNS = ["claim", "paper", "ours", "verdict", "rule", "control", "chapter", "figure", "fragile"]
+EVIDENCE = {name for claim in CLAIMS.values() for name in claim.tables}
 SMALL_MOVES = (0.8, 1.2)  # what a rule's thresholds are multiplied by, to see if its verdict flips
 
 
@@ -72,7 +73,6 @@ def evidence(table: pd.DataFrame, record: Record) -> pd.DataFrame:
 
 def write_claims(folder: Path, chapter: str) -> None:
     """Rewrite claims.csv from the tables that were made with the same settings as this chapter's."""
-    needed = {name for claim in CLAIMS.values() for name in claim.tables}
     with editing(folder):
         chapters = read_provenance(folder)["chapters"]
         tables = {
@@ -80,6 +80,6 @@ def write_claims(folder: Path, chapter: str) -> None:
             for record in chapters.values()
             if same_run(record, chapters[chapter])
             for name in record["figures"]
-            if name in needed and (folder / f"{name}.csv").exists()
+            if name in EVIDENCE and (folder / f"{name}.csv").exists()
         }
         write_table(ledger(tables), folder / "claims.csv")

@@ -75,8 +75,10 @@ def described(figure: Figure) -> str:
     titles = [figure.get_suptitle(), *(ax.get_title() for ax in figure.axes)]
     axes = [text for ax in figure.axes for text in (ax.get_ylabel(), ax.get_xlabel())]
     series = [text for ax in figure.axes for text in ax.get_legend_handles_labels()[1]]
+    rows = [tick.get_text() for ax in figure.axes for tick in ax.get_yticklabels()]
+    rows = [text for text in rows if any(map(str.isalpha, text))][:12]  # names, and not numbers
     sentences = []
-    for start, texts in (("", titles), ("Axes: ", axes), ("Series: ", series)):
+    for start, texts in (("", titles), ("Axes: ", axes), ("Rows: ", rows), ("Series: ", series)):
         if words := "; ".join(
             dict.fromkeys(" ".join(t.split()) for t in texts if t and "$" not in t)
         ):

@@ -19,7 +19,7 @@ from cmlib.course import plots, sizing
 from cmlib.course.comparison import Comparison, as_job
 from cmlib.course.experiments import Fits
 from cmlib.course.fonts import use_fonts_for
-from cmlib.course.ledger import evidence, ledger, write_claims
+from cmlib.course.ledger import EVIDENCE, evidence, ledger, write_claims
 from cmlib.course.profiles import get_profile
 from cmlib.course.provenance import Record, notebook_parameters, write_provenance
 from cmlib.course.results import rendered, write_figure, write_table
@@ -94,6 +94,7 @@ class Study:
         self._tables: dict[str, pd.DataFrame] = {}
         self._changed: dict[str, dict[str, object]] = {}  # presets that were trained otherwise
         self._fits: dict[Path, str] = {}  # each one's place in the cache, and its device
+        self._judged_with = ""  # the settings when claims.csv was last written
         self._fingerprint = self.data.fingerprint
         plots.use_style()
         use_fonts_for([data.name, *data.class_names, *data.concept_names])
@@ -185,17 +186,25 @@ class Study:
             return False
         return True
 
-    def show(self, name: str, figure: Figure, table: pd.DataFrame, source: str = "") -> None:
-        """Display a figure, captioned with its source, and save it with the table behind it."""
-        alt = plots.described(figure)
+    def show(
+        self, name: str, figure: Figure, table: pd.DataFrame, source: str = "", alt: str = ""
+    ) -> None:
+        """Display a figure, captioned with its source, and save it with the table behind it.
+
+        `alt` describes it for those who cannot see it. By default its titles and labels do.
+        """
+        alt = alt or plots.described(figure)
         caption = f"Data: {source or self.source}."
         plots.caption(figure, f"{caption} {SMOKE_WARNING}" if self.profile.tiny else caption)
         self._tables[name], png = table, rendered(figure)
         if self.out:
             write_figure(png, self.out / f"{name}.png")
             write_table(table, self.out / f"{name}.csv")
-            write_provenance(self.out, self.chapter, self._provenance())
-            write_claims(self.out, self.chapter)
+            write_provenance(self.out, self.chapter, record := self._provenance())
+            settings = repr((record["parameters"], record["changed"]))
+            if name in EVIDENCE or settings != self._judged_with:  # or no verdict can have changed
+                write_claims(self.out, self.chapter)
+                self._judged_with = settings
         _display(figure, png, alt, name)
 
     def verdicts(self) -> None:

@@ -1,4 +1,4 @@
-"""Downloading and unpacking a tar archive, leaving nothing behind on failure."""
+"""Downloading and unpacking an archive, leaving nothing behind on failure."""
 
 import tarfile
 import time
@@ -11,10 +11,22 @@ from requests.exceptions import ChunkedEncodingError
 
 from cmlib.errors import InputError
 from cmlib.progress import Progress
-from cmlib.storage import writing
+from cmlib.storage import cache_dir, locked, writing
 
 TIMEOUT = (30, 120)  # seconds to connect, and to wait for the next bytes
 PAUSES = (5, 30)  # seconds before each further attempt
+
+
+def downloaded(name: str, url: str, sha256: str, by_hand: str) -> Path:
+    """The archive with this name in the cache. `by_hand` says how else to get it, if that fails."""
+    archive = cache_dir() / name
+    with locked(archive):
+        try:
+            if not archive.exists():
+                download(url, sha256, archive)
+        except InputError as error:
+            raise InputError(f"{error}\n{by_hand}, or save it as {archive}.") from error
+    return archive
 
 
 def download(url: str, sha256: str, path: Path) -> None:

@@ -12,20 +12,23 @@ from pathlib import Path
 
 import pandas as pd
 
-from cmlib.data.archives import download
+from cmlib.data.archives import downloaded
 from cmlib.data.assembly import assemble
 from cmlib.data.concepts import read_concepts
 from cmlib.data.dataset import Dataset
 from cmlib.data.labels import number_classes
 from cmlib.data.texts import SENTENCE_ENCODER, text_features
 from cmlib.errors import InputError
-from cmlib.storage import cache_dir, locked
 
 URL = (
     "https://raw.githubusercontent.com/CEBaBing/CEBaB/"
     "40e68518fe66a3b5e53b52741c5b180c8a096295/CEBaB-v1.1.zip"
 )
 SHA256 = "afe8ebcb5d18f33297512cd5c7e05f1590b82fb0683367042454c3eda7d5c6ae"
+BY_HAND = (
+    "To supply CEBaB yourself, get CEBaB-v1.1.zip from https://github.com/CEBaBing/CEBaB, and give "
+    "its path as the data set"
+)
 # The archive's other two training files overlap this one.
 FILES = {"train": "train_inclusive.json", "val": "dev.json", "test": "test.json"}
 ASPECTS = {f"{name}_aspect_majority": name for name in ("food", "ambiance", "service", "noise")}
@@ -41,7 +44,8 @@ def is_cebab(path: Path) -> bool:
 
 def load_cebab(source: Path | None, backbone: str | None, device: str) -> Dataset:
     """From the zip or its folder, or with no `source`, from the download."""
-    rows = _read(source or _downloaded())
+    url = os.environ.get("CMLIB_CEBAB_URL", URL)
+    rows = _read(source or downloaded("CEBaB-v1.1.zip", url, SHA256, BY_HAND))
     rows = rows[rows["review_majority"] != UNDECIDED]
     class_names, y = number_classes(rows["review_majority"], "CEBaB")
     opinions = rows[list(ASPECTS)].rename(columns=ASPECTS).replace(UNDECIDED, "").fillna("")
@@ -69,17 +73,3 @@ def _read(source: Path) -> pd.DataFrame:
             f"{source} is not a whole copy of CEBaB-v1.1.zip, which holds "
             f"{', '.join(FILES.values())} ({error}). If it is a dataset folder, unpack it first."
         ) from error
-
-
-def _downloaded() -> Path:
-    archive = cache_dir() / "CEBaB-v1.1.zip"
-    with locked(archive):
-        try:
-            if not archive.exists():
-                download(os.environ.get("CMLIB_CEBAB_URL", URL), SHA256, archive)
-        except InputError as error:
-            raise InputError(
-                f"{error}\nTo supply CEBaB yourself, get CEBaB-v1.1.zip from "
-                "https://github.com/CEBaBing/CEBaB, and give its path as the data set."
-            ) from error
-    return archive

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cmlib.data.archives import download, unpack
+from cmlib.data.archives import downloaded, unpack
 from cmlib.data.assembly import assemble
 from cmlib.data.dataset import Dataset
 from cmlib.data.photos.backbones import DEFAULT_BACKBONE, PAPER_BACKBONE
@@ -18,6 +18,10 @@ from cmlib.storage import cache_dir, digest, locked
 
 URL = "https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz?download=1"
 SHA256 = "0c685df5597a8b24909f6a7c9db6d11e008733779a671760afef78feb49bf081"
+BY_HAND = (
+    "To supply CUB yourself, get CUB_200_2011.tgz from https://data.caltech.edu/records/65de6-vp158 "
+    "and either give its path, or that of the unpacked folder, as the data set"
+)
 NOT_VISIBLE = 1  # a certainty id
 
 # Counted from 1, as in attributes.txt. Frozen, because deriving them again depends on the split.
@@ -46,7 +50,8 @@ def load_cub(
     image_size: int | None = None,
 ) -> Dataset:
     """From an archive or an unpacked folder, or with no `source`, from the download."""
-    source = source or _downloaded()
+    url = os.environ.get("CMLIB_CUB_URL", URL)
+    source = source or downloaded("CUB_200_2011.tgz", url, SHA256, BY_HAND)
     root = find_root(_unpacked(source) if source.is_file() else source)
     if root is None:
         raise InputError(f"{source} is not CUB-200-2011: it has no CUB_200_2011/images.txt.")
@@ -62,21 +67,6 @@ def load_cub(
     x = image_size or extract_features(photos, backbone, device)
     name = "cub-cropped" if crop else "cub"
     return assemble(name, backbone, x, table[y], y, split, concept_names, class_names, photos)
-
-
-def _downloaded() -> Path:
-    archive = cache_dir() / "CUB_200_2011.tgz"
-    with locked(archive):
-        try:
-            if not archive.exists():
-                download(os.environ.get("CMLIB_CUB_URL", URL), SHA256, archive)
-        except InputError as error:
-            raise InputError(
-                f"{error}\nTo supply CUB yourself, get CUB_200_2011.tgz from "
-                "https://data.caltech.edu/records/65de6-vp158 and either give its path, or that "
-                f"of the unpacked folder, as the data set, or save it as {archive}."
-            ) from error
-    return archive
 
 
 def _unpacked(archive: Path) -> Path:

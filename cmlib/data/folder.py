@@ -40,14 +40,15 @@ def load_folder(
     needs_photos = image_size is not None or not _uses_stored_features(folder, backbone)
     declared = "image" in samples
     samples = _with_image_column(samples, folder, needs_photos)
+    classes, concepts, left_out = _class_table(folder, samples, concepts)
     samples, columns = _concept_columns(samples, concepts)
     unread = [name for name in samples if name not in (*KEY_COLUMNS, *columns)]
-    passed_over = _passed_over(samples[unread], folder, list(files))
+    passed_over = _passed_over(samples[unread], left_out, folder, list(files))
     for name in samples.columns.difference(unread):
         for place in samples.index[samples[name].isna()]:
             raise InputError(f"{place}: this table lacks the column {name!r}, which another has.")
 
-    labels, concept_names, c = _labels_and_concepts(samples, columns, folder)
+    labels, concept_names, c = _labels_and_concepts(samples, columns, classes)
     if not concept_names:
         raise InputError(
             f"{folder} has no concepts. Choose columns with concepts=, name them like group::value "
@@ -86,6 +87,24 @@ def _with_image_column(samples: pd.DataFrame, folder: Path, needs_photos: bool) 
     return samples
 
 
+def _class_table(
+    folder: Path, samples: pd.DataFrame, chosen: Sequence[str]
+) -> tuple[pd.DataFrame | None, list[str], list[str]]:
+    """The class table, the chosen columns that are not in it, and those of its own left out.
+
+    It is read whole, unless some of its columns are chosen.
+    """
+    if not (folder / CLASS_TABLE).exists():
+        return None, list(chosen), []
+    table = read_table(folder / CLASS_TABLE)
+    own = set(map(column_key, table)) - set(map(column_key, samples))
+    if not (here := [name for name in chosen if column_key(name) in own]):
+        return table, list(chosen), []
+    table, columns = _concept_columns(table, here)
+    left_out = [name for name in table if name not in ("label", *columns)]
+    return table[["label", *columns]], [name for name in chosen if name not in here], left_out
+
+
 def _concept_columns(
     samples: pd.DataFrame, chosen: Sequence[str]
 ) -> tuple[pd.DataFrame, list[str]]:
@@ -101,9 +120,15 @@ def _concept_columns(
     return samples, list(dict.fromkeys([*marked, *spelling.values()]))
 
 
-def _passed_over(unread: pd.DataFrame, folder: Path, tables: list[Path]) -> str:
+def _passed_over(
+    unread: pd.DataFrame, of_classes: list[str], folder: Path, tables: list[Path]
+) -> str:
     """What the folder holds and we did not read, with how to have it read. Empty if nothing."""
     sentences = []
+    if of_classes:
+        sentences.append(
+            f"These columns of {CLASS_TABLE} were not chosen: {listed(of_classes, 40)}."
+        )
     if len(unread.columns):
         sentences.append(f"These columns were not read: {listed(unread.columns, 40)}.")
     for name, cells in unread.items():
@@ -159,13 +184,12 @@ def _features(
 
 
 def _labels_and_concepts(
-    samples: pd.DataFrame, columns: list[str], folder: Path
+    samples: pd.DataFrame, columns: list[str], table: pd.DataFrame | None
 ) -> tuple[pd.Series, list[str], np.ndarray]:
     """Concepts that are fixed per class come first, and then those given for each sample."""
     names, values = read_concepts(samples[columns])
-    if not (folder / CLASS_TABLE).exists():
+    if table is None:
         return unified(samples["label"])[0], names, values
-    table = read_table(folder / CLASS_TABLE)
     labels, table_labels = unified(samples["label"], table.pop("label"))
     rows = class_rows(table_labels, labels, CLASS_TABLE)
     fixed_names, fixed = read_concepts(table)

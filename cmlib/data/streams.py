@@ -36,8 +36,16 @@ class Stream:
         return [replace(self, rows=rows) for rows in self.rows.split(size)]
 
     @cached_property
+    def _first(self) -> Tensor:
+        return self._read(0)
+
+    @property
     def shape(self) -> torch.Size:
-        return torch.Size([len(self), *self._read(0).shape])
+        return torch.Size([len(self), *self._first.shape])
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._first.dtype
 
     def dim(self) -> int:
         return len(self.shape)
@@ -46,7 +54,7 @@ class Stream:
         inputs = [self._read(row) for row in self.rows.tolist()]
         if len(shapes := {tuple(each.shape) for each in inputs}) > 1:
             raise InputError(f"The inputs in x differ in shape: {sorted(shapes)[:3]}. Resize them.")
-        return (torch.stack(inputs) if inputs else self._read(0)[None][:0]).to(device)
+        return (torch.stack(inputs) if inputs else self._first[None][:0]).to(device)
 
     @property
     def fingerprint(self) -> str:

@@ -160,6 +160,14 @@ def localization(
     )
 
 
+def left_and_alone(model: ConceptModel, data: Dataset) -> pd.DataFrame:
+    """Just those two columns of `localization`. They give a share, and need no controls."""
+    seen = Evidence(model, data)
+    residuals = {"left": seen.residual(), "alone": seen.c[:, :0]}
+    sides = {side: _added_by_slots(seen, r, data.groups) for side, r in residuals.items()}
+    return pd.DataFrame(sides).map(lambda estimate: estimate.value)
+
+
 def _added_by_slots(seen: Evidence, residual: Tensor, parts: Parts) -> dict[str, Estimate]:
     """The bits that each part's slots add to this residual and all the other slots."""
     whole, *without = _leaving_out(seen, residual, parts)

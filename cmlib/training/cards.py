@@ -23,12 +23,14 @@ class Card:
     built_by: Recipe | None = None  # that recipe, if the model has since been fitted with another
     exclusive_groups: list[str] = field(default_factory=list)
     history: list[dict[str, float]] = field(default_factory=list, compare=False, repr=False)
+    integer_inputs: bool = False  # such as token ids or pixels, which must not become floats
 
     @classmethod
     def of(cls, data: Dataset, recipe: Recipe | None, own_module: bool) -> "Card":
         names = list(data.concept_names), list(data.class_names)
         shape, groups = list(data.train.x.shape[1:]), list(data.exclusive_groups)
-        return cls(recipe, *names, shape, data.backbone, own_module, exclusive_groups=groups)
+        card = cls(recipe, *names, shape, data.backbone, own_module, exclusive_groups=groups)
+        return replace(card, integer_inputs=not data.train.x.dtype.is_floating_point)
 
 
 def leave_card(

@@ -82,22 +82,21 @@ def _as_trained(inputs: Any, card: Card) -> Tensor:
     if not len(inputs := list(inputs) if isinstance(inputs, Iterator) else inputs):
         raise InputError("There are no inputs to predict for.")
     if not isinstance(inputs[0], raw):
-        return _numbers(inputs, card.input_shape)
+        return _numbers(inputs, card)
     if card.backbone is None:
         raise InputError(
             f"This model has no backbone for photos or texts. Give it numbers of shape {card.input_shape}."
         )
     takes_photos = len(card.input_shape) == 3 or is_for_photos(card.backbone)
     if isinstance(inputs[0], str) and not takes_photos:
-        return _numbers(embed([str(text) for text in inputs], card.backbone), card.input_shape)
+        return _numbers(embed([str(text) for text in inputs], card.backbone), card)
     return _photos(list(inputs), card)
 
 
-def _numbers(inputs: Any, shape: list[int]) -> Tensor:
+def _numbers(inputs: Any, card: Card) -> Tensor:
+    shape = card.input_shape
     try:
-        if getattr(inputs, "dtype", None) == np.dtype(
-            object
-        ):  # a table with columns of several types
+        if isinstance(inputs, np.ndarray) and inputs.dtype == object:  # from columns of mixed types
             inputs = inputs.astype(np.float32)
         x = inputs.detach() if isinstance(inputs, Tensor) else torch.tensor(np.array(inputs))
     except (TypeError, ValueError) as error:
@@ -109,7 +108,8 @@ def _numbers(inputs: Any, shape: list[int]) -> Tensor:
         )
     for row in (~x.flatten(1).isfinite().all(1)).nonzero()[:1, 0].tolist():
         raise InputError(f"Input {row} (from 0) holds NaN or infinity.")
-    return x.float() if x.is_floating_point() or len(shape) == 1 else x
+    are_features = len(shape) == 1 and not card.integer_inputs
+    return x.float() if are_features or x.is_floating_point() else x
 
 
 def _photos(inputs: list[Any], card: Card) -> Tensor:
@@ -130,4 +130,4 @@ def _photos(inputs: list[Any], card: Card) -> Tensor:
                 0, 3, 1, 2
             )
             batches.append(backbone.encoder().eval().features(pixels) if backbone else pixels)
-    return _numbers(torch.cat(batches), card.input_shape)
+    return _numbers(torch.cat(batches), card)

@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 
 import cmlib
@@ -36,3 +37,27 @@ def test_a_model_that_is_not_what_its_name_says_is_noted(small, tmp_path, weight
     results = experiments.evaluate(fits, study.data)[0]
     study.show("results", plots.panels()[0], results)
     assert read_provenance(tmp_path)["chapters"]["test"]["changed"] == changed
+
+
+def test_a_verdict_comes_with_its_evidence_and_goes_when_its_model_is_changed(small, tmp_path):
+    study = Study("test", small, "smoke", "cpu", str(tmp_path), n_seeds=1)
+    results = study.compare(
+        {name: PRESETS[name] for name in ("independent", "hybrid_lint")}
+    ).results
+
+    def judged_after(figure):
+        study.show(figure, plots.panels()[0], results)
+        return pd.read_csv(tmp_path / "claims.csv")["claim"].tolist()
+
+    assert judged_after("first") == []
+    assert judged_after("main_results") == judged_after("second") == ["C1", "C2"]
+    study.train({"hybrid_lint": PRESETS["hybrid_tuned"]})
+    assert judged_after("third") == []
+
+
+def test_alt_text_names_the_question_the_axis_and_the_rows():
+    table = pd.DataFrame({"model": ["independent", "Mine"], "accuracy": [0.2, 0.6]})
+    figure, _ = plots.bars(table, {"accuracy": "Accuracy (%)"}, "Who is right?")
+    assert (
+        plots.described(figure) == "Who is right? Axes: Accuracy (%). Rows: Independent CBM; Mine."
+    )

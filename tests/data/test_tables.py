@@ -304,3 +304,12 @@ def test_a_split_is_a_whole_word_of_a_tables_name(tmp_path):
         (folder / name).write_text("label\na\n")
     with pytest.warns(UserWarning, match="not read: 'latest.csv', 'retrieval.csv'"):
         assert len(load_dataset(folder, concepts=COLUMNS).test) == 30
+
+
+def test_columns_of_a_class_table_can_be_chosen(tmp_path):
+    saved(tmp_path, spots=[0, 1, 1])
+    (tmp_path / "class_concepts.csv").write_text("label,Size,id,wet\na,big,17,1\nb,small,18,0\n")
+    data, said = said_by(load_dataset, tmp_path, concepts=["size", "spots"])
+    assert data.concept_names == ["size::big", "size::small", "spots"]
+    assert data.train.c[:2].tolist() == [[1, 0, 0], [0, 1, 1]]
+    assert said == ["These columns of class_concepts.csv were not chosen: 'id', 'wet'."]

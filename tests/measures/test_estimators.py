@@ -14,6 +14,7 @@ from cmlib.course.results import stored_table
 from cmlib.data.aviary import aviary
 from cmlib.data.dataset import Dataset, Split
 from cmlib.measures import exact, probes
+from cmlib.measures.benignity import left_and_alone
 from cmlib.measures.estimates import Estimate, compare
 from cmlib.measures.handbuilt import HandBuilt, four_cases, ideal_encoder
 
@@ -155,6 +156,8 @@ def test_share_tells_a_copy_from_a_noisy_slot(noise):
         for case in ("hidden traits", "all traits")
     )
     assert ideal["share"].min() >= 0.85 and copy["share"].max() <= 0.15
+    quick = left_and_alone(ideal_encoder(data), data)
+    assert (quick["left"] / quick["alone"]).tolist() == pytest.approx(ideal["share"].tolist())
     if noise > 0.2:  # the definition cannot, since its own ideal falls short
         assert set(ideal["verdict"]) == set(copy["verdict"]) == {"untestable"}
         assert set(copy["reason"]) == {"even the ideal encoder does not pass this test"}

@@ -127,3 +127,24 @@ def test_the_card_tells_how_a_model_was_last_trained(small, tmp_path):
         and history["training_loss"].is_monotonic_decreasing
         and "accuracy" in history
     )
+
+
+def test_token_ids_stay_whole_numbers(tmp_path):
+    class Reader(cmlib.ConceptModel):
+        def __init__(self):
+            super().__init__()
+            self.words, self.predictor = nn.EmbeddingBag(9, 2), nn.Linear(2, 2)
+
+        def encode(self, x):
+            return cmlib.Bottleneck.from_logits(self.words(x))
+
+        def predict(self, b):
+            return self.predictor(b.probs)
+
+    ids = torch.arange(240).view(60, 4) % 9
+    data = cmlib.make_dataset(torch.utils.data.TensorDataset(ids), ids[:, :2] > 4, ids[:, 0] > 4)
+    cmlib.save(cmlib.fit(Reader(), data, Recipe(epochs=1)), tmp_path / "model")
+    model = cmlib.load(tmp_path / "model", Reader())
+    expected = model(ids[:3]).softmax(1).amax(1).detach()
+    for given in (ids[:3], ids[:3].numpy(), ids[:3].tolist()):
+        np.testing.assert_allclose(cmlib.predict(model, given)["probability"], expected, 1e-5)
