@@ -37,6 +37,7 @@ class Trial:
     world: World
     n: int
     counting: bool = False  # the label is the number of traits, so a class has no fixed concepts
+    n_train: int = 4000
 
     @property
     def labels(self) -> Tensor:
@@ -75,7 +76,7 @@ def _cub_shaped(noise: float, seed: int) -> World:
 def sample(trial: Trial, seed: int = 0) -> Dataset:
     """A data set whose concepts form two groups, a small and a large one."""
     world, generator = trial.world, torch.Generator().manual_seed(seed)
-    train, held = world.sample(4000, generator), world.sample(trial.n, generator)
+    train, held = world.sample(trial.n_train, generator), world.sample(trial.n, generator)
     train, held = (replace(split, y=trial.labels[split.y]) for split in (train, held))
     held = held[held.y.bincount()[held.y] > 1]  # as the estimators would, less a warning
     k, n_val = len(world.annotated), trial.n // 5
@@ -144,7 +145,7 @@ def calibration_table(tiny: bool = False) -> pd.DataFrame:
     """Every trial, with the `set` that it is in. With `tiny`, just enough to exercise the code."""
     chosen = [(name, trial) for name, each in trials().items() for trial in each]
     if tiny:
-        chosen = [("check", Trial("tiny", aviary_world(3), 600))]
+        chosen = [("check", Trial("tiny", aviary_world(3), 600, n_train=600))]
     tables = share("Worlds", [partial(calibrate, trial) for _, trial in chosen])
     tables = [table.assign(set=name) for (name, _), table in zip(chosen, tables, strict=True)]
     return pd.concat(tables, ignore_index=True)

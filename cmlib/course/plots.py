@@ -140,10 +140,8 @@ def before_and_after(table: pd.DataFrame, by: str, x: str, xlabel: str) -> Figur
     for ax, (name, rows) in zip(figure.axes, groups, strict=True):
         lines(ax, rows, x, "full_intervention_accuracy")
         for position, (model, own) in enumerate(rows.groupby("model", sort=False)):
-            unaided, colour = (
-                100 * own.groupby(x)["accuracy"].mean(),
-                style(model, position)["color"],
-            )
+            unaided = 100 * own.groupby(x)["accuracy"].mean()
+            colour = style(model, position)["color"]
             ax.plot(unaided, ":", color=colour, label=f"{label(model)}, unaided")
         ax.set(xlabel=xlabel, xticks=rows[x].unique(), title=name, ylim=(0, 103))
     figure.axes[0].set_ylabel(METRICS["full_intervention_accuracy"])

@@ -23,10 +23,9 @@ def read_concepts(table: pd.DataFrame) -> tuple[list[str], np.ndarray]:
         if pd.api.types.is_numeric_dtype(column):  # from an array: most need no reading
             values = column.to_numpy(np.float32, na_value=np.nan)
             if not ((values < 0) | (values > 1)).any():
+                values = np.where(np.isnan(values), np.nan, values)  # one kind of NaN
                 names.append(str(name))
-                blocks.append(
-                    np.where(np.isnan(values), np.nan, values)[:, None]
-                )  # one kind of NaN
+                blocks.append(values[:, None])
                 continue
         cells = column.astype(object).map(lambda cell: "" if pd.isna(cell) else str(cell))
         cells = cells.map({cell: plain(cell).lower() for cell in cells.unique()})
@@ -98,9 +97,8 @@ def _words(name: str, cells: pd.Series) -> tuple[list[str], np.ndarray]:
         )
     one_hot = cells.to_numpy(object)[:, None] == np.array(words, object)
     group = name.removeprefix("concept::").replace("::", " ")
-    return [f"{group}::{word}" for word in words], np.where(
-        known.to_numpy()[:, None], one_hot, np.nan
-    )
+    with_gaps = np.where(known.to_numpy()[:, None], one_hot, np.nan)
+    return [f"{group}::{word}" for word in words], with_gaps
 
 
 def warn_of_unlearnable(names: list[str], c: np.ndarray) -> None:

@@ -33,10 +33,8 @@ def embed(texts: Sequence[str], name: str, device: str = "auto") -> np.ndarray:
     logging.disable_progress_bar()
     source = name if "/" in name or Path(name).is_dir() else f"sentence-transformers/{name}"
     try:
-        tokenizer, network = (
-            AutoTokenizer.from_pretrained(source),
-            AutoModel.from_pretrained(source),
-        )
+        tokenizer = AutoTokenizer.from_pretrained(source)
+        network = AutoModel.from_pretrained(source)
     except Exception as error:  # the hub clients raise many kinds
         reason = str(error).partition("\n")[0]
         raise InputError(

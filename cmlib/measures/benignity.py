@@ -138,10 +138,8 @@ def localization(
         rows = []
         for name, part in parts.items():
             right = seen.bias.counted(seen.added_by(part, [i for i in every if i not in part]))
-            must_pass, must_fail = (
-                Control(best_name, best[name]),
-                Control("a full copy", copied[name]),
-            )
+            must_pass = Control(best_name, best[name])
+            must_fail = Control("a full copy", copied[name])
             rows.append(
                 {
                     by: name,

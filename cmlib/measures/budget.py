@@ -36,9 +36,9 @@ def information(
         n = len(held_out(data)[0])
     except InputError as error:
         return {}, [str(error)]
-    notes = (
-        [f"{lone}. The estimates leave these classes out."] if (lone := lone_classes(data)) else []
-    )
+    notes = []
+    if lone := lone_classes(data):
+        notes.append(f"{lone}. The estimates leave these classes out.")
     k, n_classes = len(data.concept_names), len(data.class_names)
 
     for_slots = model, data
@@ -62,12 +62,12 @@ def information(
     if exposed:
         tables["sufficiency"] = sufficiency(model, data, probes_only=large)
         slow = n * n_classes * len(groups) > ALL_PROBES / 3 and len(groups) > FEW_GROUPS
-        tables["localization"] = localization(
-            model, data, only=groups[:FEW_GROUPS] if slow else None
-        )
-        notes += [
-            f"Localization was tested only for the {FEW_GROUPS} groups that f reads most."
-        ] * slow
+        only = groups[:FEW_GROUPS] if slow else None
+        tables["localization"] = localization(model, data, only=only)
+        if slow:
+            notes.append(
+                f"Localization was tested only for the {FEW_GROUPS} groups that f reads most."
+            )
     return tables, notes
 
 

@@ -68,9 +68,9 @@ class Report:
         """The verdict in words, with whatever a reader must not miss."""
         sentences, groups = [MEANINGS[self.verdict]], len(self.tables["response"])
         if self.findings["harm"].result == "fail":
-            sentences = sentences * (self.verdict != "unresponsive") + [
-                self.findings["harm"].reason
-            ]
+            if self.verdict == "unresponsive":  # it does not ignore them
+                sentences.clear()
+            sentences.append(self.findings["harm"].reason)
         elif self.verdict == "leak-free" and self.findings["response"].result == "fail":
             sentences.append("But corrections do little for it.")
         if 0 < len(self.unused) < groups:

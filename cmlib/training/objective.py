@@ -29,12 +29,8 @@ class Objective:
         c: Tensor,
         class_weights: Tensor | None = None,
     ) -> None:
-        self.model, self.recipe, self.stage, self.class_weights = (
-            model,
-            recipe,
-            stage,
-            class_weights,
-        )
+        self.model, self.recipe, self.stage = model, recipe, stage
+        self.class_weights = class_weights
         self.balance = rarity(c) if recipe.balance_concepts else None
         self.weight = rarity(c) if recipe.weigh_concepts else None
         self.extra_loss = getattr(model, "extra_loss", None)  # of (b, c), or of (b, c, y)

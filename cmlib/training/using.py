@@ -126,8 +126,7 @@ def _photos(inputs: list[Any], card: Card) -> Tensor:
         for start in range(0, len(inputs), BATCH):
             rows = range(start, min(start + BATCH, len(inputs)))
             photos = [files[i].open() if i in files else upright(inputs[i]) for i in rows]
-            pixels = torch.from_numpy(np.array([resized(p, size) for p in photos])).permute(
-                0, 3, 1, 2
-            )
+            pixels = torch.from_numpy(np.array([resized(p, size) for p in photos]))
+            pixels = pixels.permute(0, 3, 1, 2)
             batches.append(backbone.encoder().eval().features(pixels) if backbone else pixels)
     return _numbers(torch.cat(batches), card)

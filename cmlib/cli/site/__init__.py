@@ -45,9 +45,8 @@ def build_site(out: Path, notebooks: Path | None = None) -> Path:
         source.mkdir()
         (html / "notebooks").mkdir(parents=True)
 
-        texts: dict[
-            str, tuple[str, Path]
-        ] = {}  # each page's text, and the folder that its links start from
+        # Each page's text, and the folder that its links start from.
+        texts: dict[str, tuple[str, Path]] = {}
         for chapter in chapters:
             text = pages.chapter(nbformat.read(chapter.path, as_version=4), chapter.name, html)
             texts[chapter.name] = text, root / "notebooks"
@@ -56,10 +55,8 @@ def build_site(out: Path, notebooks: Path | None = None) -> Path:
             root.glob("docs/*.md"),
             key=lambda path: (path.stem not in FIRST, path.stem != "install", path),
         )
-        for name, path in {
-            "ledger": root / "figures" / "README.md",
-            **{p.stem: p for p in manual},
-        }.items():
+        files = {"ledger": root / "figures" / "README.md", **{p.stem: p for p in manual}}
+        for name, path in files.items():
             texts[name] = path.read_text("utf-8"), path.parent
         texts["explorer"] = (
             pages.explorer(nbformat.read(find_chapters(["01"])[0].path, 4), html),

@@ -105,9 +105,8 @@ def _live(values: dict[str, Any], html: Path) -> str:
     """explorer.js finds this element, and builds the sliders from the values inside it."""
     if "drawing" in values:
         values = _frames(values, html)
-    text = json.dumps(values, separators=(",", ":")).replace(
-        "<", "\\u003c"
-    )  # no name can end the script
+    text = json.dumps(values, separators=(",", ":"))
+    text = text.replace("<", "\\u003c")  # no name can end the script
     return (
         f'<div class="explorer"><script type="application/json">{text}</script>'
         "<noscript>This explorer needs JavaScript.</noscript></div>"
