@@ -29,7 +29,8 @@ def use_fonts_for(names: Iterable[str]) -> None:
             "Install one that does, such as Noto Sans CJK, and then delete matplotlib's font list.",
             stacklevel=3,
         )
-        warnings.filterwarnings("ignore", "Glyph .* missing from")  # or it is said for every letter
+        # Or it is said again for every figure, and for every letter.
+        warnings.filterwarnings("ignore", "No installed font has|Glyph .* missing from")
 
 
 def _drawn_by(file: str, letters: set[str]) -> set[str]:

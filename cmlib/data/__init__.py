@@ -1,5 +1,6 @@
 """Data sets: built in, the official CUB, CEBaB, or a folder of your own."""
 
+import csv
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -41,18 +42,20 @@ def load_dataset(
         raise InputError(f"image_size must be a whole number from 16 to 2048, not {image_size!r}.")
     size = image_size if images else None
     if isinstance(concepts, str):  # as it comes from the command line
-        concepts = [name.strip() for name in concepts.split(",") if name.strip()]
-    concepts = [] if concepts is None else list(concepts)
+        cells = next(csv.reader([concepts], skipinitialspace=True))
+        concepts = [name.strip() for name in cells if name.strip()]
+    concepts = [] if concepts is None else [str(name) for name in concepts]
     named = source if source in (*BUILT_IN, "cub", "cebab") else None
     path = Path(source).expanduser()
     tables = {} if named else find_samples(path)
-    if concepts and named:
-        raise InputError(f"concepts= chooses columns of a folder. For {named}, use keep_groups.")
     is_archive = path.is_file() and path.suffix in (".tgz", ".gz", ".tar")
-    if named == "cub" or not (named or tables) and (find_root(path) or is_archive):
-        return load_cub(None if named else path, backbone, crop, seed, device, size)
-    if not (named or tables or is_cebab(path)):
+    is_cub = named == "cub" or not (named or tables) and (find_root(path) or is_archive)
+    if not (named or tables or is_cub or is_cebab(path)):
         raise _not_a_data_set(source, path)
+    if concepts and not tables:
+        raise InputError(f"concepts= chooses columns of a folder. For {source}, use keep_groups.")
+    if is_cub:
+        return load_cub(None if named else path, backbone, crop, seed, device, size)
     if crop:
         raise InputError(f"Only the official CUB has bounding boxes to crop to, not {source}.")
     if tables:

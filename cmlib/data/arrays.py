@@ -1,6 +1,8 @@
 """A data set from what is already in memory."""
 
+import warnings
 from collections.abc import Sequence, Sized
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,10 @@ from cmlib.data.assembly import assemble, check_features
 from cmlib.data.concepts import read_concepts, warn_of_unlearnable
 from cmlib.data.dataset import Dataset
 from cmlib.data.labels import class_rows, number_classes, unified
+from cmlib.data.samples import column_key
 from cmlib.data.splits import read_split
 from cmlib.data.streams import Stream
-from cmlib.errors import InputError, unknown
+from cmlib.errors import InputError, listed, unknown
 
 
 def make_dataset(
@@ -40,7 +43,7 @@ def make_dataset(
     table = _frame(c, "c")
     rows = np.arange(len(table))
     if len(table) <= len(labels) / 2:
-        table, rows = _class_table(c, table, classes, targets)
+        table, rows = _class_table(c, table, classes, targets, labels)
     marks = _frame([""] * len(labels) if split is None else split, "split", one_column=True)
     lengths = {"x": len(inputs), "c": len(rows), "y": len(labels), "split": len(marks)}
     if len(set(lengths.values())) > 1:
@@ -49,11 +52,11 @@ def make_dataset(
             f"instead have a row for each of the {len(classes)} classes."
         )
 
-    if concepts is not None:
-        chosen = [concepts] if isinstance(concepts, str) else list(concepts)
-        for column in set(chosen) - set(table.columns):
-            raise unknown("concept column", column, table.columns)
-        table = table[chosen]
+    if concepts is not None and len(concepts):
+        names_every_column = concept_names is not None and len(concept_names) == table.shape[1]
+        if names_every_column and isinstance(table.columns, pd.RangeIndex):
+            table, concept_names = table.set_axis(concept_names, axis=1), None
+        table = _chosen(table, [concepts] if isinstance(concepts, str) else list(concepts))
     if any(str(column).lower() == "label" for column in table):
         raise InputError(
             "c has a column called label. Leave it out, or choose others with concepts=."
@@ -66,7 +69,14 @@ def make_dataset(
     names, known = read_concepts(placed(table, "c").set_axis(columns, axis=1))
     warn_of_unlearnable(names, known)
     parts = read_split(_text(marks, "split").iloc[:, 0], targets, seed, "split")
-    return assemble(str(name), None, inputs, known[rows], targets, parts, names, classes)
+    data = assemble(str(name), None, inputs, known[rows], targets, parts, names, classes)
+    return replace(data, feature_names=column_names(x))
+
+
+def column_names(values: Any) -> list[str]:
+    """A DataFrame's, if they are words and all differ. Otherwise its columns go by position."""
+    named = isinstance(values, pd.DataFrame) and values.columns.inferred_type == "string"
+    return list(values.columns) if named and values.columns.is_unique else []
 
 
 def _inputs(x: Any) -> Any:
@@ -99,30 +109,56 @@ def _inputs(x: Any) -> Any:
 
 
 def _class_table(
-    c: Any, table: pd.DataFrame, classes: list[str], y: np.ndarray
+    c: Any, table: pd.DataFrame, classes: list[str], y: np.ndarray, as_given: pd.Series
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """A table with a row for each class, less the classes' names, and each sample's row in it.
 
-    The names are in a column or in the index. Without them, the rows are in the classes' order.
+    Without names, the rows are in the classes' order. `as_given` is y as the user wrote it.
     """
-    naming = [
-        column
-        for column, cells in table.items()
-        if str(column).lower() == "label"
-        or (not pd.api.types.is_numeric_dtype(cells) and set(classes) <= set(cells.astype(str)))
-    ]
     index = c.index if isinstance(c, pd.DataFrame | pd.Series) else table.index
+    index_names_them = index.name is not None or not pd.api.types.is_numeric_dtype(index)
+    naming = [column for column in table if str(column).lower() == "label"]
+    if not naming and not index_names_them:
+        naming = [column for column in table if _holds_the_classes(table[column], classes)]
+
     if naming:
-        names, table = table[naming[0]], table.drop(columns=naming)
-    elif index.name is not None or not index.equals(table.index):
+        names, table = table[naming[0]], table.drop(columns=naming[0])
+    elif index_names_them or not index.equals(table.index):
         names = index.to_series()
+    elif len(table) != len(classes):
+        return table, np.arange(len(table))
     else:
-        return table, y if len(table) == len(classes) else np.arange(len(table))
+        if isinstance(c, pd.DataFrame):
+            warnings.warn(
+                f"The class table c has no column called label, so its rows are taken for "
+                f"{listed(classes)}, in that order.",
+                stacklevel=3,
+            )
+        return table, y
+
+    labels = pd.Series(np.array(classes)[y])
+    if not set(labels) <= set(names.astype(str)) and set(as_given) <= set(names):
+        labels = as_given  # the table has the classes' places, and `class_names` their names
     labels, own = unified(
-        _text(pd.DataFrame(np.array(classes)[y]), "y").iloc[:, 0],
-        _text(names.to_frame(), "c").iloc[:, 0],
+        _text(labels.to_frame(), "y").iloc[:, 0], _text(names.to_frame(), "c").iloc[:, 0]
     )
     return table, class_rows(own, labels, "the class table c")
+
+
+def _holds_the_classes(cells: pd.Series, classes: list[str]) -> bool:
+    """With the two classes 0 and 1, any concept would seem to."""
+    could_be_names = len(classes) > 2 or not pd.api.types.is_numeric_dtype(cells)
+    return could_be_names and set(map(column_key, classes)) <= {column_key(str(v)) for v in cells}
+
+
+def _chosen(table: pd.DataFrame, concepts: Sequence[str]) -> pd.DataFrame:
+    """As in a folder, letter case and spacing do not matter."""
+    columns = {column_key(str(column)): column for column in table}
+    for name in concepts:
+        if column_key(str(name)) not in columns:
+            raise unknown("concept column", name, table.columns)
+    found = [name if name in table else columns[column_key(str(name))] for name in concepts]
+    return table[found].set_axis(list(concepts), axis=1)
 
 
 def _frame(values: Any, name: str, one_column: bool = False) -> pd.DataFrame:
@@ -161,6 +197,8 @@ def _names(given: Any, kind: str) -> list[str]:
 def _classes(labels: pd.Series, class_names: Sequence[str] | None) -> tuple[list[str], np.ndarray]:
     for row in labels.index[labels.isna()]:
         raise InputError(f"y, row {row}: the label is missing.")
+    if isinstance(labels.dtype, pd.CategoricalDtype):
+        labels = labels.astype(labels.cat.categories.dtype)
     if pd.api.types.is_float_dtype(labels):
         for row, value in labels[labels % 1 != 0].items():
             raise InputError(f"y, row {row}: {value} is not a class. Labels cannot be fractions.")

@@ -44,6 +44,8 @@ def read_concepts(table: pd.DataFrame) -> tuple[list[str], np.ndarray]:
 def _number(cell: str) -> float | None:
     if cell in MISSING or cell == NONE:
         return math.nan
+    if cell == "inf":  # as in "inf" and "sup"
+        return None
     try:
         return TRUTH[cell] if cell in TRUTH else float(cell.replace(",", ".").replace("−", "-"))
     except ValueError:

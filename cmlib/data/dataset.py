@@ -78,9 +78,8 @@ class Dataset:
     world: "World | None" = None  # the distribution that a generated set was drawn from
     pictures: Mapping[str, Callable[[int], Image.Image]] = field(default_factory=dict)
     centre_cropped: bool = False  # whether the held-out pictures are the middles of their photos
-    about: Mapping[str, pd.DataFrame] = field(
-        default_factory=dict
-    )  # each sample's `text`, and more
+    about: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # each sample's `text` and more
+    feature_names: list[str] = field(default_factory=list)  # if `x` came from a DataFrame
 
     def __repr__(self) -> str:
         kind = f"pictures for {self.backbone}" if self.has_images else f"{self.backbone} features"

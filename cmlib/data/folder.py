@@ -24,6 +24,7 @@ from cmlib.data.tables import KEY_COLUMNS, read_table
 from cmlib.errors import InputError, listed, unknown
 
 CLASS_TABLE = "class_concepts.csv"
+DATA_FILES = (*TABLES, ".xlsx", ".xls", ".ods", ".parquet", ".npy", ".npz")
 
 
 def load_folder(
@@ -54,6 +55,8 @@ def load_folder(
             f"{folder} has no concepts. Choose columns with concepts=, name them like group::value "
             f"or concept::name, or add {CLASS_TABLE}. {passed_over}".strip()
         )
+    if passed_over:  # it may explain an error below
+        warnings.warn(passed_over, stacklevel=3)
     class_names, y = number_classes(labels, path)
     split = read_split(samples["split"], y, seed, path)
     photos = _photos(samples, split, folder, may_repeat=not (declared or needs_photos))
@@ -64,8 +67,6 @@ def load_folder(
         backbone, x = backbone or PAPER_BACKBONE, image_size
     else:
         raise InputError(f"Fine-tuning needs photos, but {path} has no 'image' column.")
-    if passed_over:
-        warnings.warn(passed_over, stacklevel=3)
     warn_of_unlearnable(concept_names, c)
     name = folder.resolve().name
     return assemble(name, backbone, x, c, y, split, concept_names, class_names, photos)
@@ -139,16 +140,17 @@ def _passed_over(
             continue
         unread = unread.drop(columns=name)  # it is no concept
     if candidates := list(unread.columns):
+        in_one_word = shlex.quote(unread[:0].to_csv(index=False).strip())
         sentences.append(
             f"To read columns as concepts, pass concepts={candidates}, or on the command line "
-            f"--concepts {shlex.quote(','.join(candidates))}."
+            f"--concepts {in_one_word}."
         )
 
     read = [file for file in (*tables, folder / CLASS_TABLE) if file.exists()]
     files = [
         file.name
         for file in visible_files(folder)
-        if file.suffix.lower() in (*TABLES, ".xlsx", ".xls", ".ods", ".npy", ".npz")
+        if (file.suffix.lower() in DATA_FILES or file.stem.lower() in ("samples", "class_concepts"))
         and not file.match("features-*.npy")
         and not any(map(file.samefile, read))
     ]

@@ -1,9 +1,11 @@
 """Concepts by name: from what an expert says to the values that an intervention writes."""
 
+import math
 import numbers
 from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
 
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -30,6 +32,8 @@ def named_values(
 
     for given, value in said.items():
         name = _closest(str(given).removeprefix("concept::"), [*singles, *groups], "concept")
+        if value is None or value is pd.NA or (isinstance(value, float) and math.isnan(value)):
+            continue  # an empty cell corrects nothing
         if name in singles:
             degree = _degree(name, value)
             if degree == 1 and group_of(name) in exclusive:

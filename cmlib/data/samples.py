@@ -28,7 +28,7 @@ def find_samples(source: Path) -> dict[Path, str]:
             return {file: ""}
     found: dict[Path, str] = {}
     for split in SPLITS:
-        files = [file for file in tables if SPLIT_NAMES.get(_last_word(file.stem)) == split]
+        files = [file for file in tables if _split_of(file, tables) == split]
         if len(files) > 1:
             raise InputError(
                 f"{source} has several {split} tables: {listed(f.name for f in files)}. Keep one."
@@ -37,9 +37,15 @@ def find_samples(source: Path) -> dict[Path, str]:
     return found if "train" in found.values() else {}
 
 
-def _last_word(name: str) -> str:
-    """That is "test" for cells_test, cellsTest and TEST, but not for latest."""
-    return "".join(re.findall(r"[A-Z]?[a-z]+$|[A-Z]+$", name)).lower()
+def _split_of(file: Path, tables: list[Path]) -> str | None:
+    """That is "test" for cells_test, cellsTest, and cellstest beside cellstrain. Not for latest."""
+    stems, stem = {table.stem.lower() for table in tables}, file.stem.lower()
+    for name, split in SPLIT_NAMES.items():
+        start = stem.removesuffix(name)
+        if start != stem and {f"{start}train", f"{start}test"} <= stems:
+            return split
+    last_word = "".join(re.findall(r"[A-Z]?[a-z]+$|[A-Z]+$", file.stem))
+    return SPLIT_NAMES.get(last_word.lower())
 
 
 def read_samples(files: dict[Path, str]) -> pd.DataFrame:
@@ -52,6 +58,8 @@ def read_samples(files: dict[Path, str]) -> pd.DataFrame:
             table = table.rename(
                 columns={n: first.get(column_key(n), n) for n in table if n not in tables[0]}
             )
+            for name in table.columns[table.columns.duplicated()]:
+                raise InputError(f"{file}: column {name!r} appears twice, in two spellings.")
         marks = table.get("split", table["label"].str[:0])
         if split:
             for place, mark in marks[~marks.str.lower().map(SPLIT_NAMES).isin(["", split])].items():

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Number
 from typing import Any
 
 import torch
@@ -64,7 +65,9 @@ class Stream:
 
     def _read(self, row: int) -> Tensor:
         item = self.source[row]
-        item = item[0] if isinstance(item, tuple | list) else item  # (input, label), as is usual
+        is_a_row = isinstance(item, list) and all(isinstance(each, Number) for each in item)
+        if isinstance(item, tuple | list) and not is_a_row:  # (input, label), as is usual
+            item = item[0]
         try:
             x = torch.as_tensor(item)
             return x.float() if x.dtype == torch.float64 else x

@@ -30,7 +30,8 @@ def natural(name: str) -> tuple[list[str | int], str]:
 
 
 def _read_text(path: Path) -> str:
-    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
+    # Latin-1 has a character for every byte, so names that differ always stay apart.
+    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252", "latin-1"])
     if not (encoding := decoded.original_encoding or "utf-8").startswith("utf"):
         warnings.warn(
             f"{path.name} is not UTF-8, so it was read as {encoding}. If its names look wrong, "

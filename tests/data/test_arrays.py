@@ -58,3 +58,15 @@ def test_a_given_split_and_class_names_are_kept():
 def test_bad_input_names_its_row_and_value(change, message):
     with pytest.raises(InputError, match=message):
         cmlib.make_dataset(**{"x": X, "c": C, "y": Y} | change)
+
+
+def test_a_dataset_of_plain_lists_keeps_them_whole():
+    class Rows(torch.utils.data.Dataset):
+        def __len__(self):
+            return 40
+
+        def __getitem__(self, row):
+            return [row, 7, 8]
+
+    data = cmlib.make_dataset(Rows(), [[0], [1]] * 20, [0, 1] * 20)
+    assert data.train.x.to("cpu")[0, 1:].tolist() == [7, 8]

@@ -1,5 +1,6 @@
 """Concept tables as people publish them."""
 
+import shlex
 import unicodedata
 import warnings
 from dataclasses import replace
@@ -313,3 +314,78 @@ def test_columns_of_a_class_table_can_be_chosen(tmp_path):
     assert data.concept_names == ["size::big", "size::small", "spots"]
     assert data.train.c[:2].tolist() == [[1, 0, 0], [0, 1, 1]]
     assert said == ["These columns of class_concepts.csv were not chosen: 'id', 'wet'."]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "labels"),
+    [("cp1251", ["Ќос", "кос", "гак"]), ("shift_jis", ["白鷺", "青鷺", "黒鶴"])],
+)
+def test_names_in_an_unknown_encoding_stay_apart(tmp_path, encoding, labels):
+    saved(tmp_path, encoding, label=labels, split=[""], **{"concept::a": [0, 1]})
+    data, (said,) = said_by(load_dataset, tmp_path)
+    assert len(data.class_names) == 3 and "was read as latin-1" in said
+
+
+@pytest.mark.parametrize(
+    ("c", "y", "options"),
+    [
+        ({"species": ["wren ", "crow"], "big": [0, 1]}, ["crow", "wren"], {}),
+        ({"big": ["no", "yes"], "label": ["yes", "no"]}, ["no", "yes"], {}),
+        ({"class_id": [2, 1, 0], "big": [0, 0, 1]}, [0, 1, 2], {}),
+        ({"label": [1, 0], "big": [0, 1]}, [0, 1], {"class_names": ["z", "a"]}),
+        ({"label": ["a", "z"], "big": [0, 1]}, [0, 1], {"class_names": ["z", "a"]}),
+        ({"Big ": [0, 1], "label": [1, 0], "id": [7, 8]}, [0, 1], {"concepts": ["big"]}),
+    ],
+)
+def test_each_class_gets_its_own_row_of_a_class_table(c, y, options):
+    y = pd.Categorical(np.resize(y, 60))
+    data, said = said_by(make_dataset, np.zeros((60, 1)), pd.DataFrame(c), y, **options)
+    assert data.concept_names == ["big"] and not said
+    assert data.concept_table[:2, 0].tolist() == [1, 0]
+
+
+def test_a_class_table_is_never_matched_by_position_in_silence():
+    x, y = np.zeros((60, 1)), ["wren", "crow"] * 30
+    table = pd.DataFrame({"species": ["Wren", "Crow"], "big": [0, 1]})
+    with pytest.raises(InputError, match="'wren' has no row"):
+        make_dataset(x, table, y, concepts=["big"])
+    with pytest.warns(UserWarning, match="taken for 'crow', 'wren', in that order"):
+        make_dataset(x, table[["big"]], y)
+
+
+def test_columns_of_an_array_are_chosen_by_their_names():
+    c = np.array([[0, 1], [1, 0]] * 30)
+    data = make_dataset(c, c, c[:, 0], concept_names=["p", "q"], concepts=["q"])
+    assert data.concept_names == ["q"] and data.train.c.equal(data.train.x[:, 1:])
+
+
+def test_other_names_for_the_three_tables(tmp_path):
+    names = "cellstrain", "cellsval", "cellstest"
+    table = pd.read_csv(saved(tmp_path, **{"concept::side": ["inf", "sup"]}) / "samples.csv")
+    (tmp_path / "samples.csv").rename(tmp_path / "latest.csv")
+    (tmp_path / "class_concepts.json").write_text("{}")
+    for name, (_, rows) in zip(names, table.groupby("split", sort=False), strict=True):
+        rows.drop(columns="split").to_csv(tmp_path / f"{name}.csv", index=False)
+    data, (said,) = said_by(load_dataset, tmp_path)
+    assert (len(data.train), len(data.val), len(data.test)) == (40, 10, 10)
+    assert data.concept_names == ["side::inf", "side::sup"]
+    assert "not read: 'class_concepts.json', 'latest.csv'" in said
+
+    (tmp_path / "cellsval.csv").rename(tmp_path / "dev.csv")
+    with pytest.raises(InputError, match="60 rows"), pytest.warns(UserWarning, match="'dev.csv'"):
+        load_dataset(tmp_path)
+
+
+def test_the_suggested_flag_works_whatever_a_column_is_called(tmp_path):
+    with pytest.raises(InputError) as error:
+        load_dataset(saved(tmp_path, **{"size, cm": [0, 1], "1": [1, 0]}))
+    (flag,) = shlex.split(str(error.value).rpartition("--concepts")[2].removesuffix("."))
+    assert load_dataset(tmp_path, concepts=flag).concept_names == ["size, cm", "1"]
+    assert load_dataset(tmp_path, concepts=["size, cm", 1]).concept_names == ["size, cm", "1"]
+
+
+def test_concepts_are_not_chosen_from_an_archive(tmp_path):
+    for name in ("CEBaB.zip", "CUB.tgz"):
+        (tmp_path / name).touch()
+        with pytest.raises(InputError, match="use keep_groups"):
+            load_dataset(tmp_path / name, concepts=["food"])
