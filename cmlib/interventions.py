@@ -90,6 +90,7 @@ def _most_urgent_first(policy: Policy, b: Bottleneck, members: Tensor) -> Tensor
             f"A policy must return a number for each sample and concept, ({n}, {k}), or for each "
             f"sample and group, ({n}, {parts}), with no NaN. It returned {tuple(urgency.shape)}."
         )
+    urgency = urgency.clamp(-1e30, 1e30)  # infinity times zero would be NaN
     urgency = urgency @ members.T.float() if urgency.shape[1] == k else urgency
     return urgency.argsort(dim=1, descending=True, stable=True)
 

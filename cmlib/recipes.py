@@ -115,18 +115,10 @@ def sequentially(recipe: Recipe) -> list[Stage]:
 class Kind:
     """A row of the table of models."""
 
-    build: Callable[..., models.ConceptModel]  # called with (trunk, k, n_classes, *settings)
+    build: type[models.ConceptModel]  # called with (trunk, k, n_classes, *settings)
     settings: tuple[str, ...]  # the fields of the recipe that `build` takes
     stages: Callable[[Recipe], list[Stage]]
     defaults: dict[str, float]  # they override SHARED_DEFAULTS
-
-
-def _hybrid(
-    trunk: models.Trunk, k: int, n_classes: int, r: int, dropout: float, sigmoid: bool, width: int
-) -> models.HybridCBM:
-    if width:
-        return models.DeepHybridCBM(trunk, k, n_classes, r, dropout, width, sigmoid)
-    return models.HybridCBM(trunk, k, n_classes, r, dropout, sigmoid)
 
 
 # The defaults were chosen on validation data: see docs/training.md.
@@ -137,13 +129,15 @@ MODELS = {
     "sequential": Kind(models.CBM, ("hard",), sequentially, {"lr": 6e-3, "predictor_lr": 6e-2}),
     "joint": Kind(models.CBM, (), jointly, {"predictor_lr": 6e-2}),
     "logit": Kind(models.LogitCBM, (), jointly, {"predictor_lr": 3e-3}),
-    "hybrid": Kind(_hybrid, (*SIDE, "predictor_hidden"), jointly, {}),
+    "hybrid": Kind(models.HybridCBM, SIDE, jointly, {}),
     "cem": Kind(models.CEM, ("embedding", "residual_dropout"), jointly, {"predictor_lr": 3e-3}),
     "probcbm": Kind(
         models.ProbCBM, ("embedding", "class_space"), sequentially, {"predictor_lr": 1e-2}
     ),
     "blackbox": Kind(models.BlackBox, SIDE, jointly, {"lambda_concept": 0, "predictor_lr": 3e-3}),
 }
+# What "hybrid" builds when its f has a hidden layer.
+DEEP_HYBRID = Kind(models.DeepHybridCBM, (*SIDE[:2], "predictor_hidden", SIDE[2]), jointly, {})
 
 
 def stages(recipe: Recipe) -> list[Stage]:
@@ -155,9 +149,10 @@ def build_encoder(data: Dataset, recipe: Recipe, pretrained: bool = True) -> mod
     if not data.has_images:
         if not isinstance(data.train.x, Tensor) or data.train.x.dim() != 2:
             raise InputError(
-                f"The built-in models read a row of features for each sample, but {data.name} has "
-                f"other inputs, of shape {tuple(data.train.x.shape[1:])}. Give make_dataset a "
-                "matrix, or train a module of your own with cmlib.fit."
+                f"The built-in models read a matrix with a row of features for each sample, but "
+                f"{data.name} has a torch Dataset or other inputs, each of shape "
+                f"{tuple(data.train.x.shape[1:])}. Give make_dataset a matrix, or train a module "
+                "of your own with cmlib.fit."
             )
         return models.Encoder(data.train.x, recipe.hidden, recipe.dropout)
     backbone = load_backbone(str(data.backbone), pretrained)
@@ -169,11 +164,22 @@ def build_encoder(data: Dataset, recipe: Recipe, pretrained: bool = True) -> mod
     )
 
 
-def build_model(data: Dataset, recipe: Recipe, pretrained: bool = True) -> models.ConceptModel:
-    """The untrained module of a recipe."""
-    kind, trunk = MODELS[recipe.model], build_encoder(data, recipe, pretrained)
-    settings = [getattr(recipe, name) for name in kind.settings]
-    return kind.build(trunk, len(data.concept_names), len(data.class_names), *settings)
+def build_model(
+    data: Dataset,
+    recipe: Recipe,
+    pretrained: bool = True,
+    subclass: type[models.ConceptModel] | None = None,
+) -> models.ConceptModel:
+    """The untrained module of a recipe, or a `subclass` of it that is given the same arguments."""
+    kind = DEEP_HYBRID if recipe.predictor_hidden else MODELS[recipe.model]
+    built_in = [each.build for each in (*MODELS.values(), DEEP_HYBRID)]
+    if subclass and next(base for base in subclass.__mro__ if base in built_in) is not kind.build:
+        raise InputError(
+            f"This recipe builds a {kind.build.__name__}, which {subclass.__name__} is not a "
+            "direct subclass of. Give it a recipe for its own kind of model."
+        )
+    start = build_encoder(data, recipe, pretrained), len(data.concept_names), len(data.class_names)
+    return (subclass or kind.build)(*start, *(getattr(recipe, name) for name in kind.settings))
 
 
 def _checked(name: str, value: Any, kind: Any) -> Any:

@@ -1,6 +1,7 @@
 """Several methods over several seeds: a table, curves, and both in the forms that a paper needs."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,6 +22,8 @@ from cmlib.recipes import Recipe, as_recipe
 LATEX = {"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}", "±": r"$\pm$", "–": "--"}
 LATEX |= {"λ": r"$\lambda$", "<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}"}
 LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"}
+LATEX |= {"≤": r"$\le$", "≥": r"$\ge$", "×": r"$\times$"}
+LATEX |= {c: rf"$\{unicodedata.name(c).split()[-1].lower()}$" for c in "αβγδεζηθικμνξπρστυφχψω"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +93,7 @@ def compare(
 ) -> Comparison:
     """Train each method with each seed, on every core and through the cache, and evaluate them.
 
-    A factory is a class or a function that is called with (data, recipe), and returns an untrained
+    A factory is a class or a function that takes (data, recipe) or nothing, and returns an untrained
     module. A subclass of a built-in model needs no `__init__`.
     """
     numbers = [int(seed) for seed in (seeds if isinstance(seeds, Iterable) else range(seeds))]

@@ -54,7 +54,8 @@ def label(model: str) -> str:
 
 def style(name: str, position: int = 0) -> dict[str, Any]:
     """The label, colour and marker of a model, or spare ones for the series at `position`."""
-    spare = name, SPARE[position % len(SPARE)], "osD^vPX"[position % len(SPARE)]
+    shown = f" {name}" if name.startswith("_") else name  # or a legend would leave it out
+    spare = shown, SPARE[position % len(SPARE)], "osD^vPX"[position % len(SPARE)]
     return dict(zip(("label", "color", "marker"), MODELS.get(name, spare), strict=True))
 
 

@@ -1,9 +1,7 @@
 """Training each model once: a fit is cached by its recipe, its data and the code."""
 
-import inspect
 import json
 import shutil
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,18 +13,17 @@ from torch import nn
 
 from cmlib.data.dataset import Dataset
 from cmlib.devices import CPU, SMALL, choose_device, one_core, seeded
-from cmlib.errors import InputError
 from cmlib.evaluation import Scores
 from cmlib.models import ConceptModel
-from cmlib.recipes import Recipe, as_recipe, build_model
+from cmlib.recipes import Recipe, as_recipe
 from cmlib.storage import cache_dir, cached, digest, writing
 from cmlib.training.cards import Card
+from cmlib.training.factories import Factory, build
 from cmlib.training.loop import EpochHook, fit
 from cmlib.training.saving import write_tensors
 from cmlib.versions import code_version, user_version
 
 CHECKPOINT_SECONDS = 300  # of fine-tuning that an interruption can lose, besides the current epoch
-Factory = Callable[..., ConceptModel]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +56,7 @@ class Job:
 
     def untrained(self, pretrained: bool = True) -> ConceptModel:
         with one_core(), seeded(self.recipe.seed, CPU):
-            model = _built(self.module, self.data, self.recipe, pretrained).eval()
+            model = build(self.module, self.data, self.recipe, pretrained).eval()
         vars(model)["card"] = Card.of(self.data, self.recipe, own_module=bool(self.module))
         return model
 
@@ -120,30 +117,6 @@ class Job:
             states["0"] = self.untrained().state_dict()
         tensors = {f"{name}.{k}": v for name, state in states.items() for k, v in state.items()}
         write_tensors(tensors, file, json.dumps(vars(trained)["card"].history))
-
-
-def _built(module: Factory | None, data: Dataset, recipe: Recipe, pretrained: bool) -> ConceptModel:
-    """A subclass of a built-in model that has no `__init__` of its own is built as its parent is."""
-    inherits_init = isinstance(module, type) and _is_ours(
-        inspect.getattr_static(module, "__init__")
-    )
-    if module and not inherits_init:
-        if not inspect.signature(module).parameters:  # it needs nothing from the data or the recipe
-            return module()
-        return module(data, recipe)
-    model = build_model(data, recipe, pretrained)
-    if isinstance(module, type):
-        if next(base for base in module.__mro__ if _is_ours(base)) is not type(model):
-            raise InputError(
-                f"This recipe builds a {type(model).__name__}, which {module.__name__} is not a "
-                "direct subclass of. Give it a recipe for its own kind of model."
-            )
-        model.__class__ = module
-    return model
-
-
-def _is_ours(thing: object) -> bool:
-    return getattr(thing, "__module__", "").startswith("cmlib.models")
 
 
 def inputs_hash(data: Dataset, module: Factory | None) -> str:

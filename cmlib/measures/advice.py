@@ -33,7 +33,7 @@ def advice(
     steps = []
     if "harm" in failed:
         steps.append("Do not let an expert correct it as it is.")
-        if verdict != "leak-free" and not side_channel:
+        if not side_channel:
             return [*steps, LEAK_IN_THE_SLOTS]
         steps.append(f"{train}, so that f is trained on true values. Check those labels too.")
     elif "response" in failed and not side_channel:

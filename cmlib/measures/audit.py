@@ -40,11 +40,16 @@ def audit(
     wrapper that disagrees with it is refused.
     """
     _check(model, data, original)
-    b, weights = encode_all(model, data.test.x), response.class_weights(data)
-    trial = Trial.of(model, b, data, weights)
-    metrics, notes = _metrics(trial, balanced=weights is not None), []
-    if weights is not None:
+    b = encode_all(model, data.test.x)
+    trial = Trial.of(model, b, data)
+    metrics, notes = _metrics(trial), []
+    if trial.balanced:
         notes.append("The classes are imbalanced, so the response is judged by balanced accuracy.")
+    if gaps := data.test.c.isnan().float().mean().item():
+        notes.append(
+            f"{gaps:.1%} of the test split's concept labels are missing. A correction uses those "
+            "that exist, and is judged on the samples that have any."
+        )
 
     n, cost = len(data.test), len(data.class_names) * len(data.groups)
     rows = budget.shuffled(n)[: max(1000, int(PASSES_OF_F / cost))].sort().values
@@ -68,9 +73,12 @@ def audit(
         "localization": _condition(tables.get("localization"), exposed, len(groups)),
         "response": response.response(trial, data.train, groups),
     }
-    leaks, why = channels.leaks(side_channel, tables, torch.cat([data.val.y, data.test.y]))
+    leaks, why = channels.leaks(side_channel, tables, data)
+    harm = response.harm(trial)
+    if leaks is False and harm.result == "fail":
+        leaks, why = None, "No probe found a leak, yet its slots serve it better than the truth."
     verdict = decide(leaks, *(finding.result for finding in findings.values()))
-    findings["harm"] = response.harm(trial)
+    findings["harm"] = harm
     miswired = not groups["read"].any() and response.reads_logits(trial)
     return Report(
         verdict,
@@ -117,7 +125,7 @@ def _check(model: ConceptModel, data: Dataset, original: Callable[[Tensor], Tens
         )
 
 
-def _metrics(trial: Trial, balanced: bool) -> dict[str, Interval]:
+def _metrics(trial: Trial) -> dict[str, Interval]:
     metrics = {
         "accuracy": _interval(trial.before, 0, 1),
         "full_intervention_accuracy": _interval(trial.after, 0, 1),
@@ -125,7 +133,7 @@ def _metrics(trial: Trial, balanced: bool) -> dict[str, Interval]:
         "concept_auc": _auc(trial.b, trial.c),
         "l_int_bits": _interval(trial.l_int / math.log(2), 0),
     }
-    if balanced:
+    if trial.balanced:
         metrics["balanced_accuracy"] = _balanced_accuracy(trial)
         metrics["balanced_gain"] = _interval(trial.gain, -1, 1)
     return metrics
@@ -149,7 +157,9 @@ def _no_better_than_the_commonest_class(trial: Trial) -> bool:
     counts = trial.y.bincount()
     commonest = counts.max().item() / len(trial.y)
     plain, balanced = Estimate.of(trial.before), _balanced_accuracy(trial)
-    return plain.low <= commonest and balanced.low <= 1.05 / counts.count_nonzero().item()
+    chance = 1 / counts.count_nonzero().item()
+    near_chance = balanced.low <= 1.05 * chance and balanced.value <= chance + 0.05
+    return plain.low <= commonest and near_chance
 
 
 def _auc(b: Bottleneck, c: Tensor) -> Interval:

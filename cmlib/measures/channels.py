@@ -9,11 +9,12 @@ from torch import Tensor
 from cmlib.data.dataset import Dataset
 from cmlib.evaluation import evaluating
 from cmlib.measures.estimates import TOO_SMALL, Estimate
-from cmlib.measures.evidence import Evidence
+from cmlib.measures.evidence import MIN_SAMPLES, Evidence
 from cmlib.models import Bottleneck, ConceptModel
 
 OF_THE_LABEL = 0.05  # a leak counts from this share of H(Y), or from TOO_SMALL bits if that is less
 LEAD = 0.01  # the accuracy by which a model must clearly beat the true concepts
+LABELLED = 0.25  # with a smaller share of the labels, finding no leak says little
 
 
 def has_side_channel(model: ConceptModel, b: Bottleneck, c: Tensor) -> bool:
@@ -44,24 +45,27 @@ def joint_leakage(model: ConceptModel, data: Dataset) -> pd.DataFrame:
     from_concepts = seen.blend(seen.given_concepts(every), helped)
     true = seen.bits(from_concepts) - blind
     lead = (unaided.argmax(1) == seen.y).float() - (from_concepts.argmax(1) == seen.y).float()
+    # On a sample with no label at all, the two sides are alike, and would water down a leak.
+    excess, lead = (seen.where_labelled(each, every) for each in (learnt - true, lead))
     found = seen.bias.found(learnt, unexplained=-(blind + learnt).mean().item())
     row = {
         "learnt": found.value,
         "true": true.mean().item(),
-        **Estimate.of(learnt - true, found.below, found.above).columns("leakage"),
+        **Estimate.of(excess, found.below, found.above).columns("leakage"),
         **Estimate.of(lead).columns("lead"),
     }
     return pd.DataFrame([row])
 
 
 def leaks(
-    side_channel: bool, tables: dict[str, pd.DataFrame], y: Tensor
+    side_channel: bool, tables: dict[str, pd.DataFrame], data: Dataset
 ) -> tuple[bool | None, str]:
     """Whether it leaks, or None if that could not be measured, and the reason."""
     if side_channel:
         return True, "With every concept fixed, its prediction still depends on the input."
     if "joint_leakage" not in tables or tables["task_leakage"]["leakage"].isna().all():
         return None, "It has no side channel, but leakage in its slots could not be measured."
+    c, y = torch.cat([data.val.c, data.test.c]), torch.cat([data.val.y, data.test.y])
     label_bits = torch.special.entr(y.bincount() / len(y)).sum().item() / math.log(2)
     enough, joint = min(TOO_SMALL, OF_THE_LABEL * label_bits), tables["joint_leakage"].iloc[0]
     task, pairs = tables["task_leakage"], tables["concept_leakage"].query("concept != about")
@@ -83,6 +87,9 @@ def leaks(
             True,
             f"It is {100 * joint['lead']:.1f} points more accurate than the true concepts allow.",
         )
+    known = ~c[~c.isnan().all(1)].isnan()
+    if len(known) < MIN_SAMPLES or known.float().mean() < LABELLED:
+        return None, "It has no side channel, but too few concept labels exist to rule out a leak."
     return False, (
         f"It has no side channel, and its slots were not found to leak over {enough:.2g} bits about "
         "the label, alone or together."

@@ -84,7 +84,7 @@ def concept_leakage(model: ConceptModel, data: Dataset) -> pd.DataFrame:
         if not _varies(c)[i]:
             return pd.DataFrame(np.nan, range(len(names)), PAIR_COLUMNS)
         learnt, learnt_auc = probe(torch.cat([seen.b.probs[:, [i]], seen.embedding(i)], 1), rows)
-        true, true_auc = probe(c[:, [i]], rows)
+        true, true_auc = probe(seen.c[:, [i]], rows)  # a soft label, as the slot may be
         excess = pd.DataFrame((learnt - true).double().numpy())
         mean, margin = excess.mean(), 1.96 * excess.sem()
         sides = learnt.nanmean(0).tolist(), true.nanmean(0).tolist()
@@ -132,7 +132,7 @@ def _icl(seen: Evidence) -> float:
         varies = _varies(seen.c)
         learnt, true = (
             _normalised_information(values[:, varies].double().numpy())
-            for values in (seen.b.probs, _yes_or_no(seen.c))
+            for values in (seen.b.probs, seen.c)
         )
         return torch.tensor(learnt - true).clamp(min=0).mean()
 

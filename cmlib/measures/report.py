@@ -68,9 +68,10 @@ class Report:
         """The verdict in words, with whatever a reader must not miss."""
         sentences, groups = [MEANINGS[self.verdict]], len(self.tables["response"])
         if self.findings["harm"].result == "fail":
-            if self.verdict == "unresponsive":  # it does not ignore them
-                sentences.clear()
-            sentences.append(self.findings["harm"].reason)
+            sentences = [self.findings["harm"].reason]  # it does not ignore them
+        elif "balanced_gain" in self.metrics and (gain := self.metrics["gain"]).high < -0.01:
+            cost = -100 * gain.value
+            sentences.append(f"A full correction costs {cost:.1f} points of unbalanced accuracy.")
         elif self.verdict == "leak-free" and self.findings["response"].result == "fail":
             sentences.append("But corrections do little for it.")
         if 0 < len(self.unused) < groups:

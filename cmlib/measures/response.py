@@ -27,13 +27,18 @@ LOGITS = (
 )
 
 
-def class_weights(data: Dataset) -> Tensor | None:
-    """With imbalanced labels, a weight for each test sample that makes all classes count alike."""
+def _is_imbalanced(data: Dataset) -> bool:
     shares = torch.cat([data.train.y, data.test.y]).bincount().float()
     shares = shares[shares > 0] / shares.sum()
-    if 1 / shares.square().sum() >= 0.8 * len(shares):  # the effective number of classes
-        return None
-    weights = 1 / data.test.y.bincount()[data.test.y]
+    return bool(1 / shares.square().sum() < 0.8 * len(shares))  # the effective number of classes
+
+
+def _weights(c: Tensor, y: Tensor, balanced: bool) -> Tensor:
+    """A sample with no concept label cannot be corrected, and would only water down a gain."""
+    labelled = ~c.isnan().all(1)
+    weights = labelled.float() if labelled.any() else torch.ones_like(y).float()
+    if balanced:
+        weights = weights / y.bincount(weights).clamp(min=1)[y]
     return weights / weights.mean()
 
 
@@ -45,15 +50,15 @@ class Trial:
     b: Bottleneck
     c: Tensor
     y: Tensor
-    weights: Tensor  # (n,) of mean 1
+    weights: Tensor  # (n,) of mean 1, and 0 where there is no label to correct with
+    balanced: bool  # whether the weights make all classes count alike
     guesses: Tensor  # (n,) unaided
     after: Tensor  # (n,) 1 where it is right when corrected
     l_int: Tensor  # (n,) in nats
 
     @classmethod
-    def of(
-        cls, model: ConceptModel, b: Bottleneck, data: Dataset, weights: Tensor | None
-    ) -> "Trial":
+    def of(cls, model: ConceptModel, b: Bottleneck, data: Dataset) -> "Trial":
+        balanced = _is_imbalanced(data)
         c, y = data.test.c.to(b.probs.device), data.test.y.to(b.probs.device)
         with evaluating(model):
             guesses = _checked(model.predict(b), len(y), data, "").argmax(1)
@@ -61,10 +66,8 @@ class Trial:
         hint = f" It appears only after a correction, and the logit of 0 or 1 is infinite. {LOGITS}"
         corrected = _checked(corrected, len(y), data, hint)
         loss = torch.nn.functional.cross_entropy(corrected.float(), y, reduction="none")
-        weights = torch.ones(len(y)) if weights is None else weights
-        return cls(
-            model, b, c, y, weights.to(y.device), guesses, (corrected.argmax(1) == y).float(), loss
-        )
+        weights, after = _weights(c, y, balanced), (corrected.argmax(1) == y).float()
+        return cls(model, b, c, y, weights, balanced, guesses, after, loss)
 
     @property
     def before(self) -> Tensor:
@@ -118,13 +121,14 @@ def reads_logits(trial: Trial) -> bool:
 
 
 def harm(trial: Trial) -> Finding:
-    gain = Estimate.of(trial.gain)
+    if (count := int((~trial.c.isnan()).any(1).sum())) < MIN_CORRECTABLE:
+        return Finding("undetermined", f"Only {count} test samples have a concept label.")
+    gain, measure = Estimate.of(trial.gain), "balanced accuracy" if trial.balanced else "accuracy"
     if gain.high < 0 and gain.value <= -HARM:
-        return Finding(
-            "fail", f"Corrections hurt: a full one costs {-100 * gain.value:.1f} points."
-        )
+        cost = f"{-100 * gain.value:.1f} points of {measure}"
+        return Finding("fail", f"Corrections hurt: a full one costs {cost}.")
     if gain.low > -HARM:
-        return Finding("pass", "A full correction does it no harm.")
+        return Finding("pass", f"A full correction does its {measure} no harm.")
     return Finding("undetermined", "A full correction may cost it a point or more.")
 
 

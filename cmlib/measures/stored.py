@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from cmlib.data.arrays import placed
+from cmlib.data.arrays import column_names, placed
 from cmlib.data.concepts import read_concepts
 from cmlib.data.dataset import Dataset, Split
 from cmlib.errors import InputError
@@ -51,6 +51,8 @@ def from_arrays(
     `scores` (n, k) are probabilities, or logits if any lies outside 0 to 1. `c` (n, k) holds the
     true concepts, and `y` (n,) the labels. `embeddings` is (n, k, ...), and `residual` (n, r).
     """
+    if column_names(c) and set(column_names(scores)) == set(c.columns):
+        scores = scores[c.columns]
     table = pd.DataFrame(c.cpu() if isinstance(c, Tensor) else c).rename(columns=str)
     names, concepts = read_concepts(placed(table, "c"))
     labels = pd.factorize(np.asarray(y.cpu() if isinstance(y, Tensor) else y).ravel(), sort=True)[0]
@@ -61,7 +63,8 @@ def from_arrays(
     parts = {name: _tensor(part) for name, part in given.items() if part is not None}
     starts = {"scores": (n, k), "embeddings": (n, k), "residual": (n,)}
     for name, part in parts.items():
-        if part.shape[: len(starts[name])] != starts[name] or len(labels) != n:
+        shape = part.shape if name == "scores" else part.shape[: len(starts[name])]
+        if shape != starts[name] or len(labels) != n:
             raise InputError(
                 f"c has {n} rows of {k} concepts, but y has {len(labels)} rows, and {name} has "
                 f"shape {tuple(part.shape)}."

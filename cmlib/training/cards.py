@@ -24,13 +24,15 @@ class Card:
     exclusive_groups: list[str] = field(default_factory=list)
     history: list[dict[str, float]] = field(default_factory=list, compare=False, repr=False)
     integer_inputs: bool = False  # such as token ids or pixels, which must not become floats
+    feature_names: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, data: Dataset, recipe: Recipe | None, own_module: bool) -> "Card":
         names = list(data.concept_names), list(data.class_names)
         shape, groups = list(data.train.x.shape[1:]), list(data.exclusive_groups)
         card = cls(recipe, *names, shape, data.backbone, own_module, exclusive_groups=groups)
-        return replace(card, integer_inputs=not data.train.x.dtype.is_floating_point)
+        integers = not data.train.x.dtype.is_floating_point
+        return replace(card, integer_inputs=integers, feature_names=list(data.feature_names))
 
 
 def leave_card(
@@ -55,8 +57,9 @@ def check_match(model: nn.Module, data: Dataset) -> None:
     for kind, trained, given in (
         ("concepts", card.concept_names, data.concept_names),
         ("classes", card.class_names, data.class_names),
+        ("features", card.feature_names, data.feature_names),
     ):
-        if trained == given:
+        if trained == given or not (trained and given):
             continue
         problem = f"The model was trained with other {kind} than {data.name} has"
         if len(trained) != len(given) or _moved(trained, given):

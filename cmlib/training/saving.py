@@ -14,9 +14,10 @@ from torch import Tensor, nn
 
 from cmlib.data.dataset import Dataset, Split
 from cmlib.errors import InputError
-from cmlib.recipes import Recipe, build_model
+from cmlib.recipes import Recipe
 from cmlib.storage import writing
 from cmlib.training.cards import Card, check_match
+from cmlib.training.factories import Factory, build
 
 FORMAT_VERSION = 1
 
@@ -46,8 +47,8 @@ def save(model: nn.Module, path: str | os.PathLike[str], data: Dataset | None = 
         write_tensors(model.state_dict(), scratch, json.dumps(header))
 
 
-def load(path: str | os.PathLike[str], module: nn.Module | None = None) -> Any:
-    """A saved model, in eval mode. A model of your own class is loaded into a new `module`."""
+def load(path: str | os.PathLike[str], module: nn.Module | Factory | None = None) -> Any:
+    """A saved model, in eval mode. For one of your own, `module` is its class or a new instance."""
     try:
         with safetensors.safe_open(Path(path).expanduser(), "pt") as file:
             header = json.loads(file.metadata()["cmlib"])
@@ -64,8 +65,11 @@ def load(path: str | os.PathLike[str], module: nn.Module | None = None) -> Any:
             "benign-leakage to open it."
         )
     if module is None and card.own_module:
-        raise InputError(f"{path} holds a module of your own. Make one, and pass it as module=.")
-    model = _blank(card) if module is None else module
+        raise InputError(
+            f"{path} holds a module of your own. Load it with cmlib.load(path, module=...), and "
+            "give its class or a new instance."
+        )
+    model = module if isinstance(module, nn.Module) else _blank(card, module)
     try:
         model.load_state_dict(state)
     except RuntimeError as error:
@@ -85,10 +89,9 @@ def _stored_recipe(settings: dict[str, Any] | None) -> Recipe | None:
         return Recipe(**settings | truths)
 
 
-def _blank(card: Card) -> nn.Module:
+def _blank(card: Card, factory: Factory | None) -> nn.Module:
     one = Split(torch.zeros(1, *card.input_shape), torch.zeros(1, 0), torch.zeros(1))
     shapes = Dataset("", one, one, one, card.concept_names, card.class_names, card.backbone)
-    recipe = card.built_by or card.recipe
-    assert recipe is not None
+    recipe = card.built_by or card.recipe or Recipe()
     with torch.random.fork_rng([]):
-        return build_model(shapes, recipe, pretrained=False)
+        return build(factory, shapes, recipe, pretrained=False)

@@ -11,12 +11,13 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from cmlib.data.arrays import column_names
 from cmlib.data.naming import named_values
 from cmlib.data.photos.backbones import is_for_photos, load_backbone
 from cmlib.data.photos.files import Photo, reading, resized, upright
 from cmlib.data.streams import Stream
 from cmlib.data.texts import embed
-from cmlib.errors import InputError
+from cmlib.errors import InputError, listed
 from cmlib.evaluation import encode_all, evaluating
 from cmlib.training.cards import Card
 from cmlib.training.saving import load
@@ -51,6 +52,8 @@ def predict(
     with evaluating(model):
         b = model.intervene(b, values.to(b.probs.device).expand_as(b.probs), None)
         probability, label = model.predict(b).float().softmax(1).cpu().max(1)
+    for row in probability.isnan().nonzero()[:1, 0].tolist():
+        raise InputError(f"The model gives NaN for input {row} (from 0). Is that input finite?")
     answers = {
         "label": np.array(card.class_names)[label.numpy()],
         "probability": probability.numpy(),
@@ -63,8 +66,9 @@ def _for_each_input(corrections: Any) -> list[Corrections]:
     """In a table of corrections, an empty cell corrects nothing."""
     if isinstance(corrections, pd.DataFrame):
         corrections = [row for _, row in corrections.iterrows()]
-    each = corrections if isinstance(corrections, list | tuple) and corrections else [corrections]
-    each = [said.dropna().to_dict() if isinstance(said, pd.Series) else said or {} for said in each]
+    each = (corrections or [None]) if isinstance(corrections, list | tuple) else [corrections]
+    each = [said.dropna().to_dict() if isinstance(said, pd.Series) else said for said in each]
+    each = [{} if said is None else said for said in each]
     if not all(isinstance(said, Mapping) for said in each):
         raise InputError('corrections must be a dict, such as {"crest": 1}, or a list of them.')
     return each
@@ -72,12 +76,16 @@ def _for_each_input(corrections: Any) -> list[Corrections]:
 
 def _as_trained(inputs: Any, card: Card) -> Tensor:
     """The inputs in the form that the model was trained on."""
+    if isinstance(inputs, torch.utils.data.DataLoader):
+        raise InputError("Give the loader's .dataset, since a loader may shuffle or drop samples.")
     if isinstance(inputs, torch.utils.data.Dataset):
         inputs = Stream(inputs, torch.arange(len(cast(Sized, inputs))))
     if isinstance(inputs, Stream):  # it is read in batches, and keeps its own type
+        _numbers(inputs[:1].to("cpu"), card)  # refuses another shape
         return cast(Tensor, inputs)
     raw = str | os.PathLike | Image.Image
     inputs = [inputs] if isinstance(inputs, raw) else inputs
+    inputs = _by_name(inputs, card.feature_names)
     inputs = inputs.to_numpy() if isinstance(inputs, pd.DataFrame | pd.Series) else inputs
     if not len(inputs := list(inputs) if isinstance(inputs, Iterator) else inputs):
         raise InputError("There are no inputs to predict for.")
@@ -91,6 +99,20 @@ def _as_trained(inputs: Any, card: Card) -> Tensor:
     if isinstance(inputs[0], str) and not takes_photos:
         return _numbers(embed([str(text) for text in inputs], card.backbone), card)
     return _photos(list(inputs), card)
+
+
+def _by_name(inputs: Any, features: list[str]) -> Any:
+    """Named features, in the order of training. Other columns, such as an id, are left out."""
+    is_a_row = isinstance(inputs, pd.Series) and not set(features).isdisjoint(inputs.index)
+    if is_a_row or isinstance(inputs, Mapping):
+        inputs = [dict(inputs)]
+    if isinstance(inputs, list) and inputs and isinstance(inputs[0], Mapping):
+        inputs = pd.DataFrame(inputs)
+    if not (features and column_names(inputs)):
+        return inputs
+    if lacking := [name for name in features if name not in inputs]:
+        raise InputError(f"The inputs lack {listed(lacking)}, which the model was trained on.")
+    return inputs[features]
 
 
 def _numbers(inputs: Any, card: Card) -> Tensor:

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -70,3 +71,56 @@ def test_class_weights_move_the_answers(small):
         cmlib.train(small, replace(QUICK, class_weights=[1, 2]))
     with pytest.raises(InputError, match="class_weights must be"):
         Recipe(class_weights="equal")
+
+
+class Own(cmlib.ConceptModel):
+    def __init__(self, width=5, classes=128):
+        super().__init__()
+        self.g, self.predictor = torch.nn.Linear(32, width), torch.nn.Linear(width, classes)
+
+    def encode(self, x):
+        return cmlib.Bottleneck.from_logits(self.g(x))
+
+    def predict(self, b):
+        return self.predictor(b.probs)
+
+
+class WithAHead(HybridCBM):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.head = torch.nn.Linear(self.side_predictor.in_features, 1)
+
+    def extra_loss(self, b, c):
+        return self.head(b.residual).square().mean()
+
+
+@pytest.mark.parametrize("factory", [Own, partial(Own, width=5), lambda k=5: Own(k), WithAHead])
+def test_an_ordinary_factory_is_trained_saved_and_loaded(factory, small, tmp_path):
+    model = cmlib.compare(small, {"mine": (factory, QUICK)}, seeds=1).models["mine", 0]
+    cmlib.save(model, tmp_path / "model")
+    again = cmlib.load(tmp_path / "model", module=factory)
+    assert type(again) is type(model) and again(small.test.x).equal(model(small.test.x))
+
+
+def test_seeds_never_share_a_module(small):
+    module = Own()
+    before = module.g.weight.clone()
+    first, second = cmlib.compare(small, {"": (lambda: module, QUICK)}, seeds=2).models.values()
+    assert not first.g.weight.equal(second.g.weight) and module.g.weight.equal(before)
+    with pytest.raises(InputError, match=r"must take \(data, recipe\) or nothing"):
+        cmlib.compare(small, {"": lambda width: Own(width)})
+
+
+def test_any_name_reaches_the_legend_and_the_table(small):
+    found = cmlib.compare(small, {"_β ≥ 1": QUICK}, seeds=1)
+    assert found.plot().axes[0].get_legend().get_texts()[0].get_text().strip() == "_β ≥ 1"
+    assert r"\_$\beta$ $\ge$ 1 &" in found.to_latex()
+
+
+def test_an_infinite_score_goes_first(small):
+    model = cmlib.train(small, QUICK)
+    found, expected = (
+        cmlib.intervention_curve(model, small, lambda b, s=scores: torch.tensor([s] * len(b.probs)))
+        for scores in ([-np.inf, 1, 2, 3, np.inf], [0, 1, 2, 3, 4])
+    )
+    assert found.equals(expected)

@@ -4,6 +4,7 @@ import runpy
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -250,3 +251,85 @@ def test_inputs_of_any_shape_are_trained_on_and_audited(lazy):
     assert report.verdict == "intervenable" and report.tables["sufficiency"]["left"][0] > 0.5
     with pytest.raises(InputError, match=r"a row of features.*\(1, 3, 4\)"):
         cmlib.train(data, "joint")
+
+
+class ByHand(cmlib.ConceptModel):
+    """Its slots are its inputs, and `log_odds` turns them into those of a binary label."""
+
+    def __init__(self, log_odds):
+        super().__init__()
+        self.log_odds = log_odds
+
+    def encode(self, x):
+        return replace(Bottleneck.from_logits(x.logit(1e-4)), probs=x)
+
+    def predict(self, b):
+        z = self.log_odds(b.probs)
+        return torch.stack([torch.zeros_like(z), z], 1)
+
+
+def smuggler(n):
+    """For a quarter of the samples with a hidden trait, slot 1 has it in its decimals."""
+    rng = np.random.default_rng(0)
+    c, hidden = rng.random((n, 3)) < 0.5, rng.random(n) < 0.5
+    x = 0.9 * c + 0.02
+    x[:, 1] += 0.05 * (hidden & (rng.random(n) < 0.25))
+    model = ByHand(lambda p: 20.0 * (p[:, 0] > 0.5) * ((p[:, 1] % 0.9 - 0.07).abs() < 0.01) - 10)
+    return model, x, c, c[:, 0] & hidden
+
+
+@pytest.mark.parametrize(("n", "annotated"), [(12_000, 1), (12_000, 0.05), (600, 1)])
+def test_samples_without_labels_water_down_neither_harm_nor_a_leak(n, annotated):
+    model, x, c, y = smuggler(n)
+    c = np.where(np.arange(n)[:, None] < annotated * n, c, np.nan)
+    report = cmlib.audit(model, cmlib.make_dataset(x, c, y))
+    assert report.verdict == "unresponsive" and "of balanced accuracy" in report.summary
+    assert report.metrics["balanced_gain"].value == pytest.approx(-0.125, abs=0.06)
+    assert any("labels are missing" in note for note in report.notes) == (annotated < 1)
+
+
+def test_with_no_test_labels_nothing_is_cleared():
+    model, x, c, y = smuggler(3000)
+    split = np.array(["train", "val", "test"]).repeat(1000)
+    c = np.where(split[:, None] == "train", c, np.nan)
+    report = cmlib.audit(model, cmlib.make_dataset(x, c, y, split=split))
+    assert (report.verdict, report.findings["harm"].result) == ("inconclusive", "undetermined")
+
+
+def test_an_exact_copy_of_graded_labels_does_not_leak():
+    grade, other = np.random.default_rng(0).integers(0, [5, 2], (3000, 2)).T
+    c = np.c_[grade / 4, grade == 4, other]
+    model = ByHand(lambda p: 10 * (p[:, 1:].sum(1) - 0.5))
+    data = cmlib.make_dataset(c, c, c[:, 1:].any(1))
+    assert cmlib.audit(model, data).verdict == "leak-free"
+    assert measures.leakage_scores(model, data) == pytest.approx(
+        {"CTL": 0, "ICL": 0, "OIS": 0}, abs=0.02
+    )
+
+
+def test_a_balanced_gain_does_not_hide_a_loss_of_plain_accuracy():
+    rng = np.random.default_rng(0)
+    c, hidden = rng.random((6000, 2)) < [0.4, 0.5], rng.random(6000) < 0.25
+    x = np.c_[c[:, 0] * np.where(hidden & (rng.random(6000) < 0.4), 0.95, 0.6), c[:, 1]]
+    model = ByHand(lambda p: 20 * (p[:, 0] - 0.8))
+    report = cmlib.audit(model, cmlib.make_dataset(x, c, c[:, 0] & hidden))
+    assert report.findings["harm"].reason == "A full correction does its balanced accuracy no harm."
+    assert f"costs {-100 * report.metrics['gain'].value:.1f} points of unbalanced" in report.summary
+
+
+def test_a_wide_interval_does_not_make_a_good_model_trivial():
+    y = np.arange(300) % 100 < 3  # three test samples of the rare class, and it finds two
+    guess = np.isin(np.arange(300) % 100, [0, 1, *range(80, 100)])
+    split = np.array(["train", "val", "test"]).repeat(100)
+    data = cmlib.make_dataset(guess[:, None], y[:, None], y, split=split)
+    report = cmlib.audit(ByHand(lambda p: 10 * (p[:, 0] - 0.5)), data)
+    found = report.metrics["balanced_accuracy"]
+    assert found.value > 0.7 and found.low < 0.5 and not report.trivial
+
+
+def test_saved_scores_are_matched_with_concepts_by_name():
+    c = pd.DataFrame(np.random.default_rng(0).integers(0, 2, (400, 2)), columns=["a", "b"])
+    found = measures.from_arrays(c[["b", "a"]], c, c["a"])["task_leakage"]
+    assert found["leakage"].abs().max() < 0.02
+    with pytest.raises(InputError, match=r"scores has shape \(400, 2, 2\)"):
+        measures.from_arrays(np.zeros((400, 2, 2)), c, c["a"])

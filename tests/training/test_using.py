@@ -48,6 +48,14 @@ def test_a_prediction_is_corrected_by_name(small, tmp_path):
         ([], None, "no inputs"),
         ("bird.jpg", None, "no backbone for photos"),
         (np.zeros(32), {"crset": 1}, "The nearest are 'crest'"),
+        (np.zeros(32), np.ones(5), "corrections must be a dict"),
+        (torch.utils.data.DataLoader([1]), None, r"the loader's \.dataset"),
+        (torch.utils.data.TensorDataset(torch.zeros(2, 31)), None, r"inputs of shape \[32\]"),
+        (
+            torch.utils.data.TensorDataset(torch.eye(32) / torch.arange(-1, 31)[:, None]),
+            None,
+            "input 1 ",
+        ),
         (np.zeros(32), [{}, {}], "2 sets of corrections for 1 inputs"),
     ],
 )
@@ -148,3 +156,18 @@ def test_token_ids_stay_whole_numbers(tmp_path):
     expected = model(ids[:3]).softmax(1).amax(1).detach()
     for given in (ids[:3], ids[:3].numpy(), ids[:3].tolist()):
         np.testing.assert_allclose(cmlib.predict(model, given)["probability"], expected, 1e-5)
+
+
+def test_named_features_are_matched_by_name(tmp_path):
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 3)), columns=["age", "bmi", "bp"])
+    c, y = pd.DataFrame({"size": np.where(x["bp"] > 0, "none", "big")}), x["age"] > 0
+    cmlib.save(cmlib.train(cmlib.make_dataset(x, c, y), QUICK), path := tmp_path / "model")
+    expected, other = cmlib.predict(path, x[:1].to_numpy()), x[["bp", "age", "bmi"]].assign(id="a")
+    for given in (other[:1], other.iloc[0], dict(other.iloc[0]), other[:1].to_dict("records")):
+        assert cmlib.predict(path, given).equals(expected)
+    for empty in (None, np.nan, pd.NA):
+        assert cmlib.predict(path, x[:1], {"size": empty}).equals(expected)
+    with pytest.raises(InputError, match="The inputs lack 'bmi'"):
+        cmlib.predict(path, other.drop(columns="bmi"))
+    with pytest.raises(InputError, match="other features .* in another order"):
+        cmlib.intervention_curve(cmlib.load(path), cmlib.make_dataset(other.iloc[:, :3], c, y))
