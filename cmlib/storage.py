@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import platformdirs
 from filelock import FileLock
 
+from cmlib import ownership
 from cmlib.errors import InputError
 
 T = TypeVar("T")
@@ -55,7 +56,19 @@ def safe_name(name: str) -> str:
 
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path, for a file or a folder, that becomes `path` only if all goes well."""
+    """Yield a scratch path, for a file or a folder, that becomes `path` only if all goes well.
+
+    A file that is at `path` already is replaced only if we made it.
+    """
+    with whole_or_absent(path) as scratch:
+        yield scratch
+        ownership.check([path], path.parent)
+        ownership.note({path: scratch}, path.parent)
+
+
+@contextmanager
+def whole_or_absent(path: Path) -> Iterator[Path]:
+    """`writing`, for a caller that has made sure that `path` is ours to write."""
     if os.path.isdir(path):
         raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file in it.")
     scratch = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
@@ -73,9 +86,9 @@ def writing(path: Path) -> Iterator[Path]:
 
 
 def remove(path: Path) -> None:
-    if os.path.isdir(path):
+    if os.path.isdir(path) and not os.path.islink(path):
         shutil.rmtree(path)
-    elif os.path.isfile(path):
+    elif os.path.lexists(path):
         path.unlink()
 
 
@@ -101,13 +114,18 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def stored(path: Path, load: Callable[[Path], T]) -> T | None:
-    """A cache entry, or None if there is none. A damaged one is removed, with a warning."""
+    """A cache entry, or None if there is none. A damaged one is removed, with a warning.
+
+    `load` must only read the file, so that any error of its own means that the file is damaged.
+    """
     if not path.exists():
         return None
     try:
         return load(path)
-    except (InputError, MemoryError):  # not the entry's fault
+    except MemoryError:
         raise
+    except OSError as error:  # the file may be whole
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
     except Exception as error:  # each format's reader has errors of its own
         warnings.warn(f"Rebuilding damaged cache entry {path.name}: {error}", stacklevel=2)
         remove(path)

@@ -16,7 +16,7 @@ ROWS = [
     ["recipes", "evaluation", "losses"],
     ["data"],
     ["models"],
-    ["devices", "errors", "moved", "processes", "progress", "storage", "versions"],
+    ["devices", "errors", "moved", "ownership", "processes", "progress", "storage", "versions"],
 ]
 ROW = {room: number for number, rooms in enumerate(ROWS) for room in rooms}
 
@@ -33,4 +33,4 @@ def test_a_module_imports_only_from_below(module):
 
 
 def test_the_top_of_the_package_can_be_taken_in_at_a_glance():
-    assert len(list(PACKAGE.glob("*.py"))) <= 14
+    assert len(list(PACKAGE.glob("*.py"))) <= 15

@@ -12,7 +12,9 @@ import nbformat
 
 from cmlib.course.provenance import literals
 from cmlib.errors import InputError, unknown
-from cmlib.storage import PACKAGE, checkout, writing
+from cmlib.storage import PACKAGE, checkout, whole_or_absent
+
+LINK_TO_THE_PROJECT = r"!?\[([^][]+)\]\(\.\./([^)#\s]+)[^)]*\)"
 
 
 @dataclass(frozen=True)
@@ -23,15 +25,32 @@ class Chapter:
     def name(self) -> str:
         return self.path.stem
 
+    def read(self) -> nbformat.NotebookNode:
+        try:
+            return nbformat.read(self.path, as_version=4)
+        except (OSError, ValueError, AttributeError, nbformat.ValidationError) as error:
+            raise InputError(
+                f"{self.path} cannot be opened as a notebook ({str(error)[:80]}). If it is a copy "
+                "of a chapter, delete or rename it, and run `cmlib init` for a fresh one."
+            ) from error
+
     @cached_property
     def defaults(self) -> dict[str, Any]:
         """The literals of the cell tagged `parameters`."""
+        cells = self.read().cells
+        tagged = [c.source for c in cells if "parameters" in c.metadata.get("tags", [])]
         try:
-            cells = nbformat.read(self.path, as_version=4).cells
-            tagged = [c.source for c in cells if "parameters" in c.metadata.get("tags", [])]
             return literals("\n".join(tagged))
-        except (OSError, SyntaxError, TypeError, ValueError) as error:
+        except (SyntaxError, TypeError, ValueError) as error:
             raise InputError(f"Cannot read the parameters of {self.path}: {error}") from error
+
+    def standing_alone(self) -> bytes:
+        """A copy to hand out. A link to another part of the project says where that part is."""
+        notebook = self.read()
+        for cell in notebook.cells:
+            if cell.cell_type == "markdown":
+                cell.source = re.sub(LINK_TO_THE_PROJECT, r"\1 (`\2` in the project)", cell.source)
+        return (nbformat.writes(notebook) + "\n").encode()
 
 
 def standard_parameters() -> dict[str, Any]:
@@ -57,19 +76,22 @@ def copy_chapters(folder: Path) -> list[tuple[Path, str]]:
     """Copy the course into `folder`, and say what became of each file. None is overwritten."""
     outcomes = []
     for chapter in find_chapters():
-        target, content = folder / chapter.path.name, standing_alone(chapter.path)
+        target, content = folder / chapter.path.name, chapter.standing_alone()
         if os.path.lexists(target):
-            same = target.is_file() and target.read_bytes() == content
-            outcomes.append((target, "up to date" if same else "differs, so it is left as it is"))
+            outcomes.append((target, _why_it_stays(target, content)))
         else:
-            with writing(target) as scratch:
+            with whole_or_absent(target) as scratch:
                 scratch.write_bytes(content)
             outcomes.append((target, "copied"))
     return outcomes
 
 
-def standing_alone(notebook: Path) -> bytes:
-    """A link to another part of the project would lead nowhere, so it says where that part is."""
-    return re.sub(
-        rb"\[([^]]+)\]\(\.\./([^)#]+)[^)]*\)", rb"\1 (`\2` in the project)", notebook.read_bytes()
-    )
+def _why_it_stays(copy: Path, content: bytes) -> str:
+    try:
+        Chapter(copy).read()
+    except InputError:
+        return (
+            "cannot be opened as a notebook, and is left as it is. Delete or rename it, and run "
+            "this command again for a fresh copy"
+        )
+    return "up to date" if copy.read_bytes() == content else "differs, so it is left as it is"

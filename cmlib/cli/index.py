@@ -131,8 +131,6 @@ def index_page(root: Path) -> str:
 
 def write_index(root: Path) -> Path:
     page, path = index_page(root), root / "README.md"
-    if path.exists() and "`cmlib index` writes this page" not in path.read_text("utf-8", "replace"):
-        raise InputError(f"{path} was not written by cmlib index, so it is left as it is.")
     with writing(path) as scratch:
         scratch.write_text(page, "utf-8")
     return path

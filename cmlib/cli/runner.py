@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -24,6 +25,7 @@ from cmlib.cli.chapters import Chapter
 from cmlib.course.profiles import Profile, get_profile
 from cmlib.errors import ChapterError, InputError
 from cmlib.progress import STATUS_FILE, StatusLine
+from cmlib.storage import writing
 
 AT_ONCE = 2  # chapters. Much of a chapter, such as drawing, can use only one core
 LONGEST = ("05", "06", "03", "04")  # they start first, so that none is left to end alone
@@ -101,7 +103,19 @@ def execute(
     run: Run, environment: Mapping[str, str], kernels: list[AsyncKernelManager] | None = None
 ) -> None:
     """Execute one chapter, and keep the result either way. Its kernel is added to `kernels`."""
+    with tempfile.TemporaryDirectory() as folder:
+        result = Path(folder, run.executed.name)
+        try:
+            _execute(run, result, environment, kernels)
+        finally:
+            if result.exists():
+                with writing(run.executed) as scratch:
+                    shutil.copyfile(result, scratch)
 
+
+def _execute(
+    run: Run, result: Path, environment: Mapping[str, str], kernels: list[AsyncKernelManager] | None
+) -> None:
     class Quiet(AsyncKernelManager):
         """A kernel's own messages are no use to anyone: a cell's go into the notebook."""
 
@@ -121,7 +135,7 @@ def execute(
         run.executed.parent.mkdir(parents=True, exist_ok=True)
         papermill.execute_notebook(
             as_written(run.chapter.path),
-            as_written(run.executed),
+            as_written(result),
             {name: run.settings[name] for name in run.chapter.defaults if name in run.settings},
             kernel_name="python3",
             progress_bar=False,
@@ -136,7 +150,7 @@ def execute(
         cause = error.evalue if kind is InputError else f"{error.ename}: {error.evalue}"
         raise kind(_failure(run, error.exec_count, error.source, cause)) from error
     except (CellTimeoutError, DeadKernelError) as error:
-        nbformat.write(live[0], run.executed)
+        nbformat.write(live[0], result)
         cells = [c for c in live[0].cells if c.cell_type == "code"]
         started = [c for c in cells if c.metadata.papermill.start_time] or cells[:1]
         cause = f"It ran for over {timeout} s."

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import loky
 
+from cmlib import ownership
 from cmlib.cli.chapters import Chapter, standard_parameters
 from cmlib.cli.runner import Run
 from cmlib.course.provenance import read_provenance
@@ -134,8 +135,8 @@ def _prepare(runs: list[Run]) -> list[Run]:
         data = load(**{name: run.settings[name] for name in names}, images=run.profile.fine_tunes)
         usual = default_out(data.name, data.backbone, run.profile.name, run.unusual)
         out = Path(run.settings["out"] or usual).expanduser()
-        read_provenance(out)
         prepared.append(replace(run, settings=run.settings | {"out": str(out)}))
+        _check_the_folder(prepared[-1])
         if data.has_images:
             device = cluster.training_device(run.settings["device"])
             fine_tuned += stand_ins(run.chapter.name, data, run.settings, device)
@@ -144,6 +145,14 @@ def _prepare(runs: list[Run]) -> list[Run]:
         if not any(run.settings["main_only"] for run in runs):
             print("For the main table alone, run chapter 04 with -p main_only True.", flush=True)
     return prepared
+
+
+def _check_the_folder(run: Run) -> None:
+    """Refuse now what would be refused later. A figure that is new here is checked when it is made."""
+    earlier = read_provenance(run.out)["chapters"].get(run.chapter.name, {}).get("figures", [])
+    names = ["claims.csv", *(f"{name}{ending}" for name in earlier for ending in (".png", ".csv"))]
+    ownership.check([run.out / name for name in names], run.out)
+    ownership.check([run.executed], run.executed.parent)
 
 
 def default_out(

@@ -23,9 +23,11 @@ def read_provenance(folder: Path) -> dict[str, Any]:
     try:
         provenance = json.loads(path.read_text("utf-8"))
         version = int(provenance["format_version"])
+        if version <= FORMAT_VERSION and not isinstance(provenance["chapters"], dict):
+            raise ValueError("it lists no chapters")
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(
-            f"{path} is damaged ({error}). Delete it, or use another --out."
+            f"{path} is damaged, or is not ours ({error}). Move it away, or use another --out."
         ) from error
     if version > FORMAT_VERSION:
         raise InputError(f"{path} has format {version}; this cmlib reads up to {FORMAT_VERSION}.")

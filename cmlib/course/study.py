@@ -14,7 +14,7 @@ import pandas as pd
 from IPython.display import Image, Markdown, display
 from matplotlib.figure import Figure
 
-from cmlib import __version__
+from cmlib import __version__, ownership
 from cmlib.course import plots, sizing
 from cmlib.course.comparison import Comparison, as_job
 from cmlib.course.experiments import Fits
@@ -198,6 +198,7 @@ class Study:
         plots.caption(figure, f"{caption} {SMOKE_WARNING}" if self.profile.tiny else caption)
         self._tables[name], png = table, rendered(figure)
         if self.out:
+            ownership.check([self.out / f"{name}.png", self.out / f"{name}.csv"], self.out)
             write_figure(png, self.out / f"{name}.png")
             write_table(table, self.out / f"{name}.csv")
             write_provenance(self.out, self.chapter, record := self._provenance())

@@ -1,20 +1,57 @@
+import hashlib
+
 import cmlib
+from cmlib import measures
 from cmlib.cli import main
+from cmlib.data import cebab
+
+KEY = "0123456789abcdef01234567"
+OF_EARLIER_RELEASES = [
+    f"features/{KEY}.npy",
+    f"encodings/{KEY}/{KEY}.npy",
+    f"measures/task-{KEY}-89abcdef.json",
+    f"fits/hybrid-{KEY}.unfinished/checkpoint",
+    f"fits/.partial-89abcdef-hybrid-{KEY}.safetensors",
+    f"jobs/hybrid-{KEY}.job",
+    "jobs/slurm/17_0_0_log.err",
+    f"cub/{KEY}/CUB_200_2011/images.txt",
+]
+SOMEONE_ELSES = [
+    "thesis.tex",
+    "images/mine.jpg",
+    f"images/{KEY}.jpg",
+    "features/a.npy",
+    "fits/best.safetensors",
+    "cub/CUB_200_2011/images.txt",
+    "cebab/notes.txt",
+    "jobs/slurm/train.sh",
+    "CUB_200_2011.tgz",
+]
 
 
-def test_the_parts_are_listed_and_only_ours_are_emptied(small, cache, capsys):
+def files(cache):
+    return {path.relative_to(cache).as_posix() for path in cache.rglob("*") if path.is_file()}
+
+
+def test_the_parts_are_listed_and_only_ours_are_emptied(
+    small, pictures, cache, capsys, monkeypatch
+):
+    measures.exact.missing_information(small.world)
     cmlib.train(small, cmlib.Recipe(epochs=1))
-    for name in ("features/a.npy", "thesis.tex"):
-        (cache / name).parent.mkdir(exist_ok=True)
-        (cache / name).write_bytes(bytes(2_000_000))
+    for name in [*OF_EARLIER_RELEASES, *SOMEONE_ELSES, cebab.ARCHIVE]:
+        (cache / name).parent.mkdir(exist_ok=True, parents=True)
+        (cache / name).write_bytes(bytes(1_000_000))
+    monkeypatch.setattr(cebab, "SHA256", hashlib.sha256(bytes(1_000_000)).hexdigest())
     assert main(["cache"]) == 0
     sizes = dict(line.split()[:2] for line in capsys.readouterr().out.splitlines()[1:])
-    assert (sizes["features"], sizes["images"]) == ("2.0", "0.0") and float(sizes["fits"]) > 0
+    assert (sizes["features"], sizes["images"], sizes["cebab"]) == ("2.0", "0.0", "1.0")
 
+    before = files(cache)
     assert main(["cache", "--clear", "fits"]) == 0
-    assert not (cache / "fits").exists() and (cache / "features/a.npy").exists()
+    removed = {name for name in before if name.startswith("fits/")} - set(SOMEONE_ELSES)
+    assert files(cache) == before - removed
     assert main(["cache", "--clear"]) == 0
-    assert [path.name for path in cache.iterdir()] == ["thesis.tex"]
+    assert files(cache) == set(SOMEONE_ELSES) and not (cache / "measures").exists()
 
 
 def test_an_unknown_part_is_refused(cache, capsys):

@@ -1,47 +1,87 @@
 """The wheel, in a new environment and an empty folder. It borrows this one's dependencies."""
 
+import json
 import subprocess
 import sys
 import sysconfig
 import venv
 from pathlib import Path
 
+import pandas as pd
+import pytest
+from PIL import Image
+
 from cmlib.cli import main
+from cmlib.cli.chapters import find_chapters
 from cmlib.storage import checkout
 
 
-def test_the_wheel_runs_a_chapter_away_from_the_repository(tmp_path):
+@pytest.fixture
+def call(tmp_path):
     def call(*command):
         done = subprocess.run(command, cwd=tmp_path / "empty", capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
     (tmp_path / "empty").mkdir()
+    return call
+
+
+@pytest.fixture
+def command(tmp_path, call):
+    """The installed `cmlib` command."""
     venv.create(tmp_path / "env", symlinks=True)
     python, pip = tmp_path / "env" / "bin" / "python", [sys.executable, "-m", "pip"]
-    call(
-        *pip, "wheel", "--no-deps", "--no-index", "--no-build-isolation", "-w", tmp_path, checkout()
-    )
-    call(*pip, "--python", python, "install", "--no-deps", "--no-index", *tmp_path.glob("*.whl"))
+    offline = "--no-deps", "--no-index"
+    call(*pip, "wheel", *offline, "--no-build-isolation", "-w", tmp_path, checkout())
+    call(*pip, "--python", python, "install", *offline, *tmp_path.glob("*.whl"))
     packages = Path(call(python, "-c", "import site; print(site.getsitepackages()[0])"))
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     assert call(python, "-c", "import cmlib; print(cmlib.__file__)").startswith(str(packages))
-
-    call(python.with_name("cmlib"), "run", "04", "--profile", "smoke", "-p", "n_seeds", "1")
-    assert list(tmp_path.glob("empty/figures/aviary--smoke*/stored_real_photos.png"))
-    call(python.with_name("cmlib"), "init", "course")
-    assert len(list((tmp_path / "empty/course").glob("*.ipynb"))) == 8
-    assert (packages / "cmlib/cli/site/static/style.css").exists() and (
-        packages / "cmlib/docs/api.md"
-    ).exists()
+    return python.with_name("cmlib")
 
 
-def test_init_never_overwrites_an_edit(tmp_path, capsys):
+@pytest.mark.slow
+def test_a_students_copy_of_every_chapter_runs_from_the_wheel(
+    command, call, tmp_path, shared_cache, check_copies
+):
+    call(command, "init", "course")
+    check_copies(tmp_path / "empty/course")
+    call(command, *"run --notebooks course --profile smoke -p n_seeds 1 --out out".split())  # noqa: SIM905
+    out = tmp_path / "empty/out"
+    records = json.loads((out / "provenance.json").read_text())["chapters"]
+    assert list(records) == [chapter.name for chapter in find_chapters()]
+    names = [name for record in records.values() for name in record["figures"]]
+    assert "stored_real_photos" in names  # the wheel holds the stored results
+    for name in names:
+        Image.open(out / f"{name}.png").load()
+        assert len(pd.read_csv(out / f"{name}.csv"))
+    assert json.loads((out / "audit.json").read_text())["verdict"]
+
+
+@pytest.mark.slow
+def test_the_wheel_builds_the_site(command, call, tmp_path, check_copies, check_links):
+    call(command, "site")
+    check_copies(tmp_path / "empty/site/notebooks")
+    check_links(tmp_path / "empty/site")
+
+
+def test_init_never_overwrites_and_says_what_became_of_each_file(tmp_path, capsys, check_copies):
     assert main(["init", str(tmp_path)]) == 0
-    assert not [path for path in tmp_path.iterdir() if "](../" in path.read_text("utf-8")]
-    first, second, *_ = sorted(tmp_path.glob("*.ipynb"))
-    first.write_text("my notes")
-    second.unlink()
+    check_copies(tmp_path)
+    edited, broken, removed, untouched, *_ = sorted(tmp_path.glob("*.ipynb"))
+    edited.write_text(edited.read_text("utf-8").replace("n_seeds = 3", "n_seeds = 1"), "utf-8")
+    broken.write_text(broken.read_text("utf-8").replace('"cells": [', '"cells": '), "utf-8")
+    before = edited.read_bytes(), broken.read_bytes()
+    removed.unlink()
+    capsys.readouterr()
+
     assert main(["init", str(tmp_path)]) == 0
-    assert first.read_text() == "my notes" and second.exists()
-    assert f"{first}: differs, so it is left as it is" in capsys.readouterr().out
+    assert (edited.read_bytes(), broken.read_bytes()) == before
+    said = dict(line.split(": ", 1) for line in capsys.readouterr().out.splitlines())
+    assert said[str(edited)] == "differs, so it is left as it is"
+    assert "cannot be opened" in said[str(broken)] and "Delete or rename" in said[str(broken)]
+    assert (said[str(removed)], said[str(untouched)]) == ("copied", "up to date")
+    for command in ("run", "site"):
+        assert main([command, "--notebooks", str(tmp_path), "--out", str(tmp_path / "out")]) == 2
+        assert f"{broken} cannot be opened as a notebook" in capsys.readouterr().err

@@ -8,13 +8,12 @@ from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
-from urllib.parse import unquote, urldefrag, urljoin, urlparse
+from urllib.parse import urljoin
 
 import nbformat
 import pandas as pd
 import pytest
 import torch
-from bs4 import BeautifulSoup
 from matplotlib.figure import Figure
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
@@ -57,25 +56,6 @@ def expected(values, positions):
     return getattr(drawings, values["drawing"])(Figure().subplots(), table, **chosen)
 
 
-def check_links(site, base):
-    """Every link, picture, script and style sheet is a file inside the site, with its anchor."""
-    pages = {
-        base + p.name: BeautifulSoup(p.read_text("utf-8"), "html.parser")
-        for p in site.glob("*.html")
-    }
-    for address, soup in pages.items():
-        for tag in soup.select("[href], [src]"):
-            target, anchor = urldefrag(urljoin(address, tag.get("href", tag.get("src"))))
-            if target.startswith("https:") and tag.name == "a":
-                continue
-            assert target.startswith(base), (address, target)
-            assert (site / unquote(urlparse(target.removeprefix(base)).path)).is_file(), (
-                address,
-                target,
-            )
-            assert not anchor or pages[target].find(id=unquote(anchor)), (address, target, anchor)
-
-
 def check_chapter(page, chapter, address):
     page.goto(address)
     values, sliders = stored_values(chapter), page.locator(".explorer input").all()
@@ -102,9 +82,12 @@ def check_chapter(page, chapter, address):
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
-def test_the_site_works_from_disk_and_under_a_sub_path(page, tmp_path, capfd):
+def test_the_site_works_from_disk_and_under_a_sub_path(
+    page, tmp_path, capfd, check_copies, check_links
+):
     site, problems = tmp_path / "project", []
     assert main(["site", "--out", str(site)]) == 0 and "WARNING" not in capfd.readouterr().err
+    check_copies(site / "notebooks")
     page.set_viewport_size({"width": 390, "height": 800})
     page.on("pageerror", lambda error: problems.append(error))
     page.on("response", lambda r: r.status < 400 or "favicon" in r.url or problems.append(r.url))
@@ -160,3 +143,25 @@ def test_a_page_agrees_with_the_models_themselves_and_names_stay_text(page, tmp_
         page.get_by_role("button", name=name).click()
     assert_agrees(None)
     assert page.title() != "ran" and "<script>$a$&amp;" in page.locator(".explorer").inner_text()
+
+
+@pytest.mark.slow
+def test_the_site_replaces_its_own_files_and_no_others(tmp_path, capsys):
+    out, source = tmp_path / "out", tmp_path / "01_mine.ipynb"
+
+    def build(title):
+        nbformat.write(new_notebook(cells=[new_markdown_cell(f"# {title}")]), source)
+        return main(["site", "--notebooks", str(tmp_path), "--out", str(out)])
+
+    (out / "notebooks").mkdir(parents=True)
+    mine = [out / "index.html", out / "notebooks" / source.name]
+    for path in mine:
+        path.write_text("mine")
+    assert build("First") == 2 and "'notebooks/01_mine.ipynb'" in capsys.readouterr().err
+    assert sorted(path for path in out.rglob("*") if path.is_file()) == mine
+    assert [path.read_text() for path in mine] == ["mine", "mine"]
+
+    for path in mine:
+        path.unlink()
+    assert build("First") == build("Second") == 0
+    assert nbformat.read(mine[1], 4).cells[0].source == "# Second"

@@ -6,6 +6,7 @@ import re
 import nbformat
 import pandas as pd
 import pytest
+from PIL import Image
 
 from cmlib.cli import main
 from cmlib.cli.chapters import find_chapters
@@ -64,7 +65,7 @@ def test_a_chapter_writes_each_figure_with_its_table(chapter, tmp_path, shared_c
         each = costs.FITS[chapter] + ON_AVIARIES.get(chapter, 0) - ASKED_TWICE.get(chapter, 0)
         assert record["fits"] == 2 * each
     for name in record["figures"]:
-        assert (tmp_path / f"{name}.png").stat().st_size > 5000
+        assert len(Image.open(tmp_path / f"{name}.png").convert("L").getcolors()) > 20
         assert len(pd.read_csv(tmp_path / f"{name}.csv"))
     assert "mean nothing" in (tmp_path / "executed" / f"{chapter}.ipynb").read_text()
 

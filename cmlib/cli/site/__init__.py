@@ -3,6 +3,7 @@
 We write each chapter and page of the manual as Markdown into one flat folder, and Sphinx does the rest.
 """
 
+import filecmp
 import re
 import shutil
 import sys
@@ -10,14 +11,14 @@ import tempfile
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-import nbformat
 from sphinx.application import Sphinx
 from sphinx.util.docutils import docutils_namespace
 
-from cmlib.cli.chapters import find_chapters, standing_alone
+from cmlib import ownership
+from cmlib.cli.chapters import find_chapters
 from cmlib.cli.site import pages
 from cmlib.errors import InputError
-from cmlib.storage import PACKAGE, checkout
+from cmlib.storage import PACKAGE, checkout, whole_or_absent
 
 HERE = Path(__file__).parent
 FIRST = ("install", "glossary", "teaching")  # of the manual's pages
@@ -48,9 +49,9 @@ def build_site(out: Path, notebooks: Path | None = None) -> Path:
         # Each page's text, and the folder that its links start from.
         texts: dict[str, tuple[str, Path]] = {}
         for chapter in chapters:
-            text = pages.chapter(nbformat.read(chapter.path, as_version=4), chapter.name, html)
+            text = pages.chapter(chapter.read(), chapter.name, html)
             texts[chapter.name] = text, root / "notebooks"
-            (html / "notebooks" / chapter.path.name).write_bytes(standing_alone(chapter.path))
+            (html / "notebooks" / chapter.path.name).write_bytes(chapter.standing_alone())
         manual = sorted(
             root.glob("docs/*.md"),
             key=lambda path: (path.stem not in FIRST, path.stem != "install", path),
@@ -59,7 +60,7 @@ def build_site(out: Path, notebooks: Path | None = None) -> Path:
         for name, path in files.items():
             texts[name] = path.read_text("utf-8"), path.parent
         texts["explorer"] = (
-            pages.explorer(nbformat.read(find_chapters(["01"])[0].path, 4), html),
+            pages.explorer(find_chapters(["01"])[0].read(), html),
             root,
         )
 
@@ -81,11 +82,27 @@ def build_site(out: Path, notebooks: Path | None = None) -> Path:
             Sphinx(
                 source, HERE, html, Path(scratch, "trees"), "html", status=None, warning=sys.stderr
             ).build()
-        try:
-            shutil.copytree(html, out, dirs_exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot write the site into {out}: {error}") from error
+        _publish(html, out)
     return out / "index.html"
+
+
+def _publish(html: Path, out: Path) -> None:
+    """Copy the finished site. If any file is in the way, nothing is copied."""
+    files = {out / file.relative_to(html): file for file in html.rglob("*") if file.is_file()}
+    try:
+        changed = {
+            path: file
+            for path, file in files.items()
+            if not (path.is_file() and filecmp.cmp(path, file, shallow=False))
+        }
+        ownership.check(changed, out)
+        out.mkdir(parents=True, exist_ok=True)
+        ownership.note(changed, out)
+        for path, file in changed.items():
+            with whole_or_absent(path) as scratch:
+                shutil.copyfile(file, scratch)
+    except OSError as error:
+        raise InputError(f"Cannot write the site into {out}: {error}") from error
 
 
 def _contents(section: tuple[str, list[str]]) -> str:
