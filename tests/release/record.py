@@ -21,6 +21,21 @@ import cmlib
 MEASURES = "task_leakage concept_leakage sufficiency localization conflict leakage_scores overall"
 DATASET = "incomplete keep_groups picture"
 MODEL = "encode intervene predict"
+LATER = """
+cmlib.measures:from_arrays cmlib.measures.exact:entropy cmlib.measures.exact:mutual_information
+cmlib.measures.exact:incompleteness cmlib.measures.exact:missing_information
+cmlib.models:CBM cmlib.models:LogitCBM cmlib.models:HybridCBM cmlib.models:BlackBox cmlib.models:CEM
+cmlib.models:ProbCBM cmlib.models:MaskedModel cmlib.course.comparison:Comparison.plot
+cmlib.course.comparison:Comparison.summary cmlib.course.comparison:Comparison.to_latex
+"""  # names that the first release may lack
+
+
+def exists(name):
+    try:
+        pkgutil.resolve_name(name)
+    except (ImportError, AttributeError):
+        return False
+    return True
 
 
 def tiny_data():
@@ -69,6 +84,7 @@ def main(folder):
     names += [f"cmlib:Dataset.{name}" for name in DATASET.split()]
     names += [f"cmlib:ConceptModel.{name}" for name in MODEL.split()]
     names += ["cmlib:Bottleneck.from_logits", "cmlib.data.aviary:aviary"]
+    names += [name for name in LATER.split() if exists(name)]
     names.remove("cmlib:Dataset")  # only load_dataset and make_dataset make one
     names.remove("cmlib:ConceptModel")
     data = tiny_data()
