@@ -115,14 +115,21 @@ def expert_answers(
 ) -> Tensor:
     """`c`, with each part of each sample wrong with probability `error`.
 
-    A wrong answer is a plausible one: another of the part's 0/1 patterns that occur in `c`.
+    A wrong answer is a plausible one: another of the 0/1 patterns that the part has in the fully
+    labelled rows of `c`. A missing label stays missing.
     """
     answers = c.clone()
-    for part in parts if error else []:
+    if not error:
+        return answers
+    for part in parts:
         true = c[:, part]
-        patterns, index = true.nan_to_num().round().unique(dim=0, return_inverse=True)
-        shift = torch.randint(1, max(len(patterns), 2), index.shape, generator=generator)
-        other = patterns[(index + shift) % len(patterns)] if len(patterns) > 1 else 1 - true
+        patterns = true[~true.isnan().any(1)].round().unique(dim=0)
+        shift = torch.randint(1, max(len(patterns), 2), (len(c),), generator=generator)
+        if len(patterns) > 1:
+            own = (true.round()[:, None] - patterns).abs().nansum(2).argmin(1)
+            other = patterns[(own + shift) % len(patterns)]
+        else:  # a single concept can be reversed, but a group has no other answer to give
+            other = 1 - true if len(part) == 1 else true
         wrong = torch.rand(len(c), 1, generator=generator) < error
         answers[:, part] = torch.where(wrong & ~true.isnan(), other, true)
     return answers

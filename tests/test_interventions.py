@@ -98,3 +98,12 @@ def test_an_expert_who_is_always_wrong_misleads_a_model_that_listens(small):
     model = HandBuilt(small.world, carried=[5, 6])
     assert cmlib.intervention_curve(model, small)["accuracy"].iloc[-1] > 0.8
     assert cmlib.intervention_curve(model, small, expert_error=1)["accuracy"].iloc[-1] == 0
+
+
+@pytest.mark.parametrize("gap", [slice(None), slice(1)], ids=["a whole group", "one of its values"])
+def test_a_missing_label_never_becomes_a_wrong_answer(gap):
+    c = F.one_hot(torch.arange(300) % 3).float()
+    c[0, gap] = torch.nan
+    answers = expert_answers(c, [[0, 1, 2]], 1, torch.Generator().manual_seed(0))
+    assert torch.equal(answers.isnan(), c.isnan())
+    assert (answers[1:].sum(1) == 1).all() and (answers[1:] != c[1:]).any(1).all()

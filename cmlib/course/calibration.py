@@ -22,7 +22,6 @@ from cmlib.measures import localization, sufficiency, task_leakage
 from cmlib.measures.caching import cached_table
 from cmlib.measures.estimates import TOO_SMALL
 from cmlib.measures.exact import mutual_information, view_information
-from cmlib.storage import digest
 
 CUB_SHAPED = "CUB-shaped"
 SIZES = (1500, 5000)  # held-out samples: a small data set's, and the aviary's
@@ -99,8 +98,7 @@ def calibrate(trial: Trial, seed: int = 0) -> pd.DataFrame:
         table = pd.DataFrame(rows, columns=columns)
         return table.drop_duplicates(columns[:5])  # what belongs to the data counts once
 
-    world = trial.world
-    key = digest(trial.name, trial.n, seed, world.traits, world.prior, world.noise)
+    key = trial.name, trial.n, trial.counting, trial.n_train, seed, trial.world.fingerprint
     return cached_table("calibration", key, build)
 
 

@@ -20,10 +20,11 @@ from cmlib.fits import Job, train_all
 from cmlib.recipes import Recipe, as_recipe
 
 LATEX = {"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}", "±": r"$\pm$", "–": "--"}
-LATEX |= {"λ": r"$\lambda$", "<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}"}
+LATEX |= {"λ": r"$\lambda$", "<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "*": "{*}"}
 LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"}
-LATEX |= {"≤": r"$\le$", "≥": r"$\ge$", "×": r"$\times$"}
+LATEX |= {"≤": r"$\le$", "≥": r"$\ge$", "×": r"$\times$", "−": "$-$", "≈": r"$\approx$"}
 LATEX |= {c: rf"$\{unicodedata.name(c).split()[-1].lower()}$" for c in "αβγδεζηθικμνξπρστυφχψω"}
+LATEX |= {c: rf"$\{unicodedata.name(c).split()[-1].title()}$" for c in "ΓΔΘΞΠΣΦΨΩ"}
 
 
 @dataclass(frozen=True, eq=False)

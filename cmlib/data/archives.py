@@ -2,8 +2,12 @@
 
 import tarfile
 import time
+import uuid
+import warnings
 import zlib
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import pooch
 import requests
@@ -11,27 +15,42 @@ from requests.exceptions import ChunkedEncodingError
 
 from cmlib.errors import InputError
 from cmlib.progress import Progress
-from cmlib.storage import cache_dir, locked, writing
+from cmlib.storage import cache_dir, locked, whole_or_absent, writing
 
+T = TypeVar("T")
 TIMEOUT = (30, 120)  # seconds to connect, and to wait for the next bytes
 PAUSES = (5, 30)  # seconds before each further attempt
 
 
-def downloaded(name: str, url: str, sha256: str, by_hand: str) -> Path:
-    """The archive with this name in the cache. `by_hand` says how else to get it, if that fails."""
+def downloaded(name: str, url: str, sha256: str, by_hand: str, read: Callable[[Path], T]) -> T:
+    """`read` the archive with this name in the cache. It is fetched if it is absent or damaged.
+
+    `by_hand` says how else to get it, if that fails.
+    """
     archive = cache_dir() / name
     with locked(archive):
+        if archive.exists():
+            try:
+                return read(archive)
+            except InputError:
+                if not archive.is_file() or pooch.file_hash(str(archive)) == sha256:
+                    raise  # another download would not help
+            # Someone may have put it there by hand, so it is not ours to delete.
+            aside = archive.rename(archive.with_name(f"{name}.unreadable-{uuid.uuid4().hex[:8]}"))
+            warnings.warn(
+                f"{archive} cannot be read, so it is fetched again. The old file is now {aside.name}.",
+                stacklevel=2,
+            )
         try:
-            if not archive.exists():
-                download(url, sha256, archive)
+            download(url, sha256, archive)
         except InputError as error:
             raise InputError(f"{error}\n{by_hand}, or save it as {archive}.") from error
-    return archive
+        return read(archive)
 
 
 def download(url: str, sha256: str, path: Path) -> None:
     """Fetch an archive to `path`, which appears only if its hash is right."""
-    with writing(path) as scratch:
+    with whole_or_absent(path) as scratch:
         try:
             _fetch(url, scratch)
         except requests.HTTPError as error:

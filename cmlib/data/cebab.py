@@ -24,6 +24,7 @@ URL = (
     "https://raw.githubusercontent.com/CEBaBing/CEBaB/"
     "40e68518fe66a3b5e53b52741c5b180c8a096295/CEBaB-v1.1.zip"
 )
+ARCHIVE = "CEBaB-v1.1.zip"
 SHA256 = "afe8ebcb5d18f33297512cd5c7e05f1590b82fb0683367042454c3eda7d5c6ae"
 BY_HAND = (
     "To supply CEBaB yourself, get CEBaB-v1.1.zip from https://github.com/CEBaBing/CEBaB, and give "
@@ -45,7 +46,7 @@ def is_cebab(path: Path) -> bool:
 def load_cebab(source: Path | None, backbone: str | None, device: str) -> Dataset:
     """From the zip or its folder, or with no `source`, from the download."""
     url = os.environ.get("CMLIB_CEBAB_URL", URL)
-    rows = _read(source or downloaded("CEBaB-v1.1.zip", url, SHA256, BY_HAND))
+    rows = _read(source) if source else downloaded(ARCHIVE, url, SHA256, BY_HAND, _read)
     rows = rows[rows["review_majority"] != UNDECIDED]
     class_names, y = number_classes(rows["review_majority"], "CEBaB")
     opinions = rows[list(ASPECTS)].rename(columns=ASPECTS).replace(UNDECIDED, "").fillna("")
@@ -68,7 +69,12 @@ def _read(source: Path) -> pd.DataFrame:
             for split, name in FILES.items()
         ]
         return pd.concat(tables, ignore_index=True)[["split", "review_majority", *ASPECTS, *ABOUT]]
-    except (OSError, KeyError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+    except RuntimeError as error:  # zipfile's word for a password or an unknown compression
+        raise InputError(
+            f"Cannot open {source}: it is encrypted, or compressed in a way that Python cannot read "
+            f"({error}). Unpack it with another program, and give the folder."
+        ) from error
+    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(
             f"{source} is not a whole copy of CEBaB-v1.1.zip, which holds "
             f"{', '.join(FILES.values())} ({error}). If it is a dataset folder, unpack it first."

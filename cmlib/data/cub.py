@@ -17,6 +17,7 @@ from cmlib.errors import InputError
 from cmlib.storage import cache_dir, digest, locked
 
 URL = "https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz?download=1"
+ARCHIVE = "CUB_200_2011.tgz"
 SHA256 = "0c685df5597a8b24909f6a7c9db6d11e008733779a671760afef78feb49bf081"
 BY_HAND = (
     "To supply CUB yourself, get CUB_200_2011.tgz from https://data.caltech.edu/records/65de6-vp158 "
@@ -51,7 +52,7 @@ def load_cub(
 ) -> Dataset:
     """From an archive or an unpacked folder, or with no `source`, from the download."""
     url = os.environ.get("CMLIB_CUB_URL", URL)
-    source = source or downloaded("CUB_200_2011.tgz", url, SHA256, BY_HAND)
+    source = source or downloaded(ARCHIVE, url, SHA256, BY_HAND, _unpacked)
     root = find_root(_unpacked(source) if source.is_file() else source)
     if root is None:
         raise InputError(f"{source} is not CUB-200-2011: it has no CUB_200_2011/images.txt.")

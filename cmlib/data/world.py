@@ -13,6 +13,7 @@ from torch import Tensor
 
 from cmlib.data.dataset import Split
 from cmlib.errors import InputError
+from cmlib.storage import digest
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,10 @@ class World:
     def concepts(self) -> Tensor:
         """Each class's annotated traits, (classes, k)."""
         return self.traits[:, self.annotated]
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.traits, self.prior, self.annotated, self.noise, self.n_features)
 
     @cached_property
     def rotation(self) -> Tensor:

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from safetensors import safe_open
 from safetensors.torch import load_file
-from torch import nn
+from torch import Tensor, nn
 
 from cmlib.data.dataset import Dataset
 from cmlib.devices import CPU, SMALL, choose_device, one_core, seeded
+from cmlib.errors import InputError
 from cmlib.evaluation import Scores
 from cmlib.models import ConceptModel
 from cmlib.recipes import Recipe, as_recipe
@@ -84,19 +85,21 @@ class Job:
         return {epoch: models[str(epoch)] for epoch in self.snapshots}
 
     def _cached(self) -> dict[str, ConceptModel]:
-        def load(file: Path) -> dict[str, ConceptModel]:
-            names = map(str, ("kept", *self.snapshots))
-            models = {name: self.untrained(pretrained=False) for name in names}
-            nn.ModuleDict(models).load_state_dict(load_file(file))
-            with safe_open(file, "pt") as stored:
-                history = json.loads((stored.metadata() or {}).get("cmlib", "[]"))
-            vars(models["kept"])["card"] = replace(vars(models["kept"])["card"], history=history)
-            return models
-
         path = self.path
         work = path.with_suffix(".unfinished")
-        models = cached(path, partial(self._train, work), load)
+        weights, history = cached(path, partial(self._train, work), _read)
         shutil.rmtree(work, ignore_errors=True)
+
+        names = map(str, ("kept", *self.snapshots))
+        models = {name: self.untrained(pretrained=False) for name in names}
+        try:
+            nn.ModuleDict(models).load_state_dict(weights)
+        except RuntimeError as error:
+            raise InputError(
+                f"The finished fit {path} does not suit the model that its factory builds now. Has "
+                f"a file that the factory reads changed? Delete the fit to train it again. {error}"
+            ) from error
+        vars(models["kept"])["card"] = replace(vars(models["kept"])["card"], history=history)
         return models
 
     def _train(self, work: Path, file: Path) -> None:
@@ -117,6 +120,11 @@ class Job:
             states["0"] = self.untrained().state_dict()
         tensors = {f"{name}.{k}": v for name, state in states.items() for k, v in state.items()}
         write_tensors(tensors, file, json.dumps(vars(trained)["card"].history))
+
+
+def _read(file: Path) -> tuple[dict[str, Tensor], list[Scores]]:
+    with safe_open(file, "pt") as stored:
+        return load_file(file), json.loads(stored.metadata()["cmlib"])
 
 
 def inputs_hash(data: Dataset, module: Factory | None) -> str:

@@ -15,6 +15,7 @@ from torch import Tensor
 from cmlib.data.dataset import Dataset
 from cmlib.data.photos.features import frozen
 from cmlib.devices import CPU, seeded
+from cmlib.errors import unknown
 from cmlib.measures import probes
 from cmlib.measures.caching import cached_table, cached_tensor
 from cmlib.measures.estimates import TOO_SMALL, Control, Estimate, judge
@@ -81,7 +82,8 @@ def sufficiency(model: ConceptModel, data: Dataset, *, probes_only: bool = False
         }
         return pd.DataFrame([row])
 
-    return cached_table("sufficiency", (seen.key, of_the_data, data.world is None), build)
+    world = data.world and data.world.fingerprint
+    return cached_table("sufficiency", (seen.key, of_the_data, world), build)
 
 
 def _held_inputs(seen: Evidence, data: Dataset) -> Tensor:
@@ -123,7 +125,7 @@ def localization(
     `only` names the groups or concepts to test, if not all.
     """
     seen = Evidence(model, data)
-    parts = {name: part for name, part in data.parts(by).items() if only is None or name in only}
+    parts = _chosen(data.parts(by), only, by)
     every, ideal = range(len(data.concept_names)), ideal_encoder(data)
 
     def build() -> pd.DataFrame:
@@ -153,9 +155,18 @@ def localization(
             )
         return pd.DataFrame(rows)
 
-    return cached_table(
-        "localization", (seen.key, by, ideal is None, *([list(parts)] if only else [])), build
-    )
+    of_the_control = None if ideal is None else (data.fingerprint, ideal.world.fingerprint)
+    return cached_table("localization", (seen.key, by, list(parts), of_the_control), build)
+
+
+def _chosen(parts: Parts, only: Collection[str] | None, kind: str) -> Parts:
+    if only is None:
+        return parts
+    names = [only] if isinstance(only, str) else list(only)
+    for name in names:
+        if name not in parts:
+            raise unknown(kind, name, parts)
+    return {name: part for name, part in parts.items() if name in names}
 
 
 def left_and_alone(model: ConceptModel, data: Dataset) -> pd.DataFrame:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import fields
 
 import numpy as np
 import pandas as pd
@@ -84,7 +83,7 @@ def view_information(
     """
     given = view[:0] if given_view is None else given_view
     labels = torch.arange(len(world.prior)) if labels is None else labels
-    key = digest(*(getattr(world, f.name) for f in fields(world)), view, given, labels)
+    key = digest(world.fingerprint, view, given, labels)
 
     def build() -> Tensor:
         found = _monte_carlo(world, view, given, given_concepts, draws, labels)

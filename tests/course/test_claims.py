@@ -1,5 +1,6 @@
 import pandas as pd
 import pytest
+from PIL import Image
 
 from cmlib import InputError
 from cmlib.cli.index import index_page, write_index
@@ -191,7 +192,9 @@ def test_the_committed_ledgers_and_index_follow_from_the_committed_tables():
         tables = {name: evidence(stored[name], r) for r in records for name in r["figures"]}
         claims = pd.read_csv(path, keep_default_na=False)
         assert ledger(tables).to_numpy().tolist() == claims.to_numpy().tolist()
-        assert all((path.parent / f"{name}.png").exists() for name in claims["figure"])
+        for name in tables:
+            with Image.open(path.parent / f"{name}.png") as figure:
+                figure.verify()
     assert (figures / "README.md").read_text("utf-8") == index_page(figures)
 
 

@@ -1,3 +1,6 @@
+import os
+import shutil
+import subprocess
 from dataclasses import replace
 from functools import partial
 
@@ -124,3 +127,20 @@ def test_an_infinite_score_goes_first(small):
         for scores in ([-np.inf, 1, 2, 3, np.inf], [0, 1, 2, 3, 4])
     )
     assert found.equals(expected)
+
+
+@pytest.mark.slow
+def test_latex_typesets_the_table_with_every_name(small, tmp_path):
+    if not shutil.which("pdflatex") and not os.environ.get("CMLIB_TEST_LATEX"):
+        pytest.skip("there is no pdflatex")
+    names = ["[first] 50% & more_", "*second", r"λ_c ≥ 1 {\input} ~^#$", "naïve <β> Δ→ω"]
+    table = cmlib.compare(small, dict.fromkeys(names, QUICK), seeds=2).to_latex()
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}\tiny "
+    (tmp_path / "paper.tex").write_text(start + table + r"\end{document}", "utf-8")
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout
+    text = subprocess.check_output(
+        ["pdftotext", "-layout", "paper.pdf", "-"], cwd=tmp_path
+    ).decode()
+    assert text.count("±") == 4 * len(names) and "50% & more" in text and "*second" in text

@@ -137,3 +137,22 @@ def test_the_published_file(real_data, serve):
     assert [len(split) for split in splits] == [9848, 1673, 1689]
     assert [int((~split.c.isnan().any(1)).sum()) for split in splits] == [3311, 478, 399]
     assert data.exclusive_groups == ["food", "ambiance", "service", "noise"]
+
+
+def test_a_damaged_download_is_fetched_again_and_not_deleted(archive, serve, monkeypatch, cache):
+    serve(archive)
+    monkeypatch.setattr(cebab, "SHA256", hashlib.sha256(archive.read_bytes()).hexdigest())
+    cache.mkdir()
+    (cache / archive.name).write_bytes(start := archive.read_bytes()[:500])
+    with pytest.warns(UserWarning, match="fetched again"):
+        assert load_dataset("cebab").fingerprint == load_dataset(archive).fingerprint
+    assert [file.read_bytes() for file in cache.glob("*.unreadable-*")] == [start]
+
+
+@pytest.mark.parametrize(("offset", "value"), [(8, 1), (10, 9)], ids=["encrypted", "Deflate64"])
+def test_a_zip_that_python_cannot_open_is_explained(archive, offset, value):
+    content = bytearray(archive.read_bytes())
+    content[content.index(b"PK\x01\x02") + offset] = value  # in the first member's record
+    archive.write_bytes(content)
+    with pytest.raises(InputError, match="encrypted, or compressed.*Unpack it with another"):
+        load_dataset(archive)

@@ -109,3 +109,23 @@ def test_a_presets_name_will_do_for_a_recipe(small, monkeypatch):
     assert cmlib.train(small, "hybrid_lint").card.recipe == QUICK
     with pytest.raises(InputError, match="Unknown preset 'hybrid'.*hybrid_lint"):
         cmlib.train(small, "hybrid")
+
+
+def test_a_finished_fit_outlives_trouble_in_its_factory(small, tmp_path, trained):
+    settings = tmp_path / "width.txt"
+
+    def factory(data, recipe, path=str(settings)):
+        with open(path) as file:
+            return cmlib.models.CBM(cmlib.models.Encoder(data.train.x, int(file.read()), 0), 5, 128)
+
+    settings.write_text("8")
+    job = fits.Job(small, QUICK, factory)
+    expected = job.result()(small.test.x)
+    settings.unlink()
+    with pytest.raises(FileNotFoundError, match="width.txt"):
+        job.result()
+    settings.write_text("9")
+    with pytest.raises(InputError, match="does not suit the model that its factory builds now"):
+        job.result()
+    settings.write_text("8")
+    assert torch.equal(job.result()(small.test.x), expected) and len(trained) == 1

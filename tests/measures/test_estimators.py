@@ -271,3 +271,13 @@ def test_a_gap_is_not_mistaken_for_a_leak():
     data = with_gaps(coins(lambda c, hidden: 2 * c[:, 0] + hidden), 0.4)  # not fixed per class
     task = measures.task_leakage(ORACLE, data)
     np.testing.assert_allclose(task[["true", "leakage"]], [[1, 0], [0, 0]], atol=0.03)
+
+
+def test_each_choice_of_groups_has_its_own_table(small):
+    data = replace(small, test=small.world.sample(1000, torch.Generator().manual_seed(1)))
+    model = four_cases(data.world)["hidden traits"]
+    assert measures.localization(model, data, only=[]).empty
+    assert measures.localization(model, data, only="crest")["group"].tolist() == ["crest"]
+    assert measures.localization(model, data)["group"].tolist() == data.concept_names
+    with pytest.raises(InputError, match="Unknown group 'beak'"):
+        measures.localization(model, data, only=["beak"])
