@@ -1,4 +1,4 @@
-"""Fine-tuning against the frozen backbone, at a size that a CPU can manage.
+"""A short trial of the author's recipe on validation data, to choose the size of the photos.
 
 python benchmarks/finetune.py DATASET IMAGE_SIZE EPOCHS
 """
@@ -8,24 +8,32 @@ import time
 from dataclasses import replace
 
 import cmlib
-from cmlib.course.experiments import evaluate
-from cmlib.data.photos.features import frozen
+from cmlib.training.recipes import build_model
 
 
 def main(source: str, image_size: str, epochs: str) -> None:
-    data = cmlib.load_dataset(source, "resnet18", images=True, image_size=int(image_size))
+    size = int(image_size)
+    data = cmlib.load_dataset(source, "torchvision-resnet18", images=True, image_size=size)
     data = data.incomplete()
-    for name in ("independent", "hybrid_lint"):
-        preset = cmlib.PRESETS[name]
-        recipe = replace(cmlib.end_to_end(preset), epochs=int(epochs))
-        adam = replace(recipe, optimizer="adamw", lr=1e-3, predictor_lr=0.01, weight_decay=0.01)
-        runs = ("frozen", frozen(data), preset), ("SGD", data, recipe), ("AdamW", data, adam)
-        for kind, on, how in runs:
-            started = time.monotonic()
-            results = evaluate({(f"{name}, {kind}", how.seed): cmlib.train(on, how)}, on)[0]
-            print(
-                results.assign(seconds=time.monotonic() - started).round(3).to_string(index=False)
-            )
+    recipe = replace(
+        cmlib.PRESETS["author_hybrid_lint"],
+        epochs=int(epochs),
+        schedule="constant",
+        check_every=1,
+        smallest_crop=0.3,
+        cpu_bf16=True,
+    )
+    started = time.monotonic()
+
+    def report(model: object, scores: dict[str, float]) -> None:
+        print(
+            f"{size} pixels, epoch {scores['epoch']}: {time.monotonic() - started:.0f} s, "
+            f"accuracy {scores['accuracy']:.1%}, "
+            f"all corrected {scores['full_intervention_accuracy']:.1%}",
+            flush=True,
+        )
+
+    cmlib.fit(build_model(data, recipe), data, recipe, on_epoch=report)
 
 
 if __name__ == "__main__":

@@ -14,10 +14,10 @@ import pandas as pd
 import torch
 
 import cmlib
+from cmlib.core.interface import Split
 from cmlib.course import experiments, sizing
 from cmlib.course.profiles import get_profile
 from cmlib.data.aviary import aviary
-from cmlib.data.dataset import Split
 from cmlib.fits import Job, train_all
 
 WIDTHS, PENALTIES = (4, 8, 32, 128), (100, 1000, 10_000)

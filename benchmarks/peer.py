@@ -14,7 +14,7 @@ from torch_concepts import Annotations
 from torch_concepts.nn import ConceptBottleneckModel, ConceptEmbeddingModel
 
 from cmlib import Dataset, Recipe
-from cmlib.models.encoders import Dropout
+from cmlib.core.models import Dropout
 
 
 class Peer:

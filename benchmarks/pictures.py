@@ -10,19 +10,19 @@ from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
+from cmlib.training.descent import Descent
+from cmlib.training.objective import Objective
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.timing import in_turn
 from cmlib import PRESETS, Dataset
-from cmlib.data.dataset import Split
+from cmlib.core.interface import Split
 from cmlib.data.photos import features
 from cmlib.data.photos.backbones import load_backbone
 from cmlib.data.photos.files import Photo
 from cmlib.devices import half_precision
 from cmlib.models.images import BATCH
-from cmlib.recipes import build_model, stages
-from cmlib.training.descent import Descent
-from cmlib.training.objective import Objective
+from cmlib.training.recipes import build_model, stages
 
 
 def _step(lambda_int: float, n: int, size: int, device: str = "cpu") -> Callable[[], None]:

@@ -1,32 +1,29 @@
 """Concept models, interventions and benign leakage. docs/api.md describes what is exported.
 
-The paper is in `models/`, `losses.py`, `training/`, `interventions.py`, `evaluation.py` and
-`recipes.py`. Everything else serves those: docs/contributing.md has the map.
+The paper's method is in `core/`, so start reading there. Everything else serves it, and
+docs/contributing.md has the map.
 """
 
-from importlib import import_module
-from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
-
-from cmlib import moved
-
-if TYPE_CHECKING:
-    from cmlib.api import *  # noqa: F403
+from cmlib.imports import keep_old_paths, lazily
 
 __version__ = "0.1.0"
 
-moved.keep_old_paths()
+_EXPORTS = {
+    "cmlib.comparison": ["compare"],
+    "cmlib.core": ["Bottleneck", "ConceptModel", "InputError", "intervention_loss"],
+    "cmlib.data.arrays": ["make_dataset"],
+    "cmlib.data.dataset": ["Dataset"],
+    "cmlib.data.loading": ["load_dataset"],
+    "cmlib.explorer": ["InterventionExplorer"],
+    "cmlib.fits.jobs": ["train"],
+    "cmlib.interventions": ["intervention_curve"],
+    "cmlib.measures.audit": ["audit"],
+    "cmlib.prediction": ["predict"],
+    "cmlib.training.fitting": ["fit"],
+    "cmlib.training.presets": ["PRESETS", "end_to_end"],
+    "cmlib.training.recipes": ["Recipe"],
+    "cmlib.training.saving": ["load", "save"],
+}
+__getattr__, __dir__, __all__ = lazily(__name__, _EXPORTS)
 
-
-def __getattr__(name: str) -> Any:
-    """Import the library on first use, so that the command line starts without torch."""
-    if name.isidentifier() and not name.startswith("_") and find_spec(f"cmlib.{name}"):
-        return import_module(f"cmlib.{name}")
-    api = import_module("cmlib.api")
-    if name == "__all__" or name in api.__all__:
-        return getattr(api, name)
-    raise AttributeError(f"module 'cmlib' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return [*globals(), *__getattr__("__all__")]
+keep_old_paths()

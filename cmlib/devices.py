@@ -8,6 +8,7 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
+from cmlib.core.evaluation import device_of
 from cmlib.errors import InputError, unknown
 
 DEVICES = ("auto", "cpu", "cuda", "mps")
@@ -50,10 +51,15 @@ def _cuda_problem() -> str:
     return ""
 
 
+def is_large(model: nn.Module, pictures: bool) -> bool:
+    """Whether a model is worth a GPU. `pictures` says that it holds a backbone."""
+    weights = [p.numel() for p in model.parameters() if not nn.parameter.is_lazy(p)]
+    return pictures or sum(weights) >= SMALL
+
+
 def device_for(model: nn.Module, name: str, pictures: bool) -> torch.device:
-    """Where to train. Under `auto`, a small model on features stays on the CPU if it is there."""
-    weights = sum(parameter.numel() for parameter in model.parameters())
-    return choose_device(name, small=not pictures and weights < SMALL and device_of(model) == CPU)
+    """Where a model trains and is scored. Under `auto`, a small one that is on the CPU stays there."""
+    return choose_device(name, small=not is_large(model, pictures) and device_of(model) == CPU)
 
 
 def half_precision(device: torch.device, cpu_bf16: bool = False) -> torch.dtype | None:
@@ -96,11 +102,6 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     with torch.random.fork_rng([] if on_cpu else [device], device_type=device.type):
         (torch.default_generator.manual_seed if on_cpu else torch.manual_seed)(seed)
         yield
-
-
-def device_of(model: nn.Module) -> torch.device:
-    tensors: list[Tensor] = [*model.buffers(), *model.parameters()]
-    return tensors[-1].device if tensors else CPU
 
 
 @contextmanager

@@ -4,11 +4,9 @@ import warnings
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
+from cmlib.core import InputError as InputError  # on which the command exits with 2
+
 _said: WeakKeyDictionary[object, set[str]] = WeakKeyDictionary()
-
-
-class InputError(ValueError):
-    """Bad input. The command exits with 2."""
 
 
 class ChapterError(RuntimeError):

@@ -1,4 +1,4 @@
-"""What happens to accuracy as an expert corrects more and more concepts."""
+"""`cmlib.intervention_curve`: the core's curve, with a choice of order and an expert who can err."""
 
 from collections.abc import Callable
 
@@ -8,13 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cmlib.core.evaluation import accuracy_curve, evaluating
+from cmlib.core.interface import Bottleneck, ConceptModel, class_logits
 from cmlib.data.dataset import Dataset
 from cmlib.errors import InputError, unknown
-from cmlib.evaluation import accuracy, encode_all, evaluating
-from cmlib.models import Bottleneck, ConceptModel
-from cmlib.models.reuse import residual_read_once
+from cmlib.evaluation import encode_all
 from cmlib.progress import Progress
-from cmlib.training.cards import check_match
+from cmlib.training.checks import check_model
 
 POLICIES = ("random", "uncertain", "oracle")
 Policy = Callable[[Bottleneck], Tensor]  # how urgent each concept of each sample is, (n, k)
@@ -31,14 +31,18 @@ def intervention_curve(
     repeats: int = 5,
     seed: int = 0,
     encoded: Bottleneck | None = None,
+    adaptive: bool = False,
 ) -> pd.DataFrame:
     """Accuracy with 0, 1, ... all groups corrected: columns `n_corrected` and `accuracy`.
 
     Each sample has its own order: `random`, most `uncertain` first, or that of an `oracle` who knows
     the label and always takes the step that helps it most. A function of the bottleneck may score
-    each concept (or each group) instead, and the highest sum goes first. With `by="concept"` a step is one
-    concept. Each answer is wrong with probability `expert_error`. Whatever is random is drawn
-    `repeats` times, alike for every model. The encoder runs once, or never if given `encoded`.
+    each concept (or each group) instead, and the highest sum goes first. If it is `adaptive`, it is
+    asked again after each correction.
+
+    With `by="concept"` a step is one concept. Each answer is wrong with probability `expert_error`.
+    Whatever is random is drawn `repeats` times, alike for every model. The encoder runs once, or
+    never if it is given `encoded`.
     """
     if not callable(policy) and policy not in POLICIES:
         raise unknown("policy", policy, POLICIES)
@@ -46,34 +50,38 @@ def intervention_curve(
         raise InputError(f"expert_error must be a probability, not {expert_error}.")
     if repeats < 1:
         raise InputError(f"repeats must be at least 1, not {repeats}.")
-    check_match(model, data)
+    check_model(model, data)
     samples, parts = data.split(split), list(data.parts(by).values())
     b = encoded or encode_all(model, samples.x)
-    y, generator = samples.y.to(b.probs.device), torch.Generator().manual_seed(seed)
-    members = torch.stack(
-        [torch.isin(torch.arange(b.probs.shape[1]), torch.tensor(p)) for p in parts]
-    )
-    members = members.to(y.device)  # (parts, k)
+    device, k = b.probs.device, b.probs.shape[1]
+    y = samples.y.to(device)
+    groups = torch.stack([torch.isin(torch.arange(k), torch.tensor(p)) for p in parts]).to(device)
+    score = policy if callable(policy) else uncertainty
+    generator = torch.Generator().manual_seed(seed)
 
-    def one_curve(unaided: float) -> list[float]:
-        answers = expert_answers(samples.c, parts, expert_error, generator).to(y.device)
+    def one_curve() -> list[float]:
+        answers = expert_answers(samples.c, parts, expert_error, generator).to(device)
 
-        def predict(mask: Tensor) -> Tensor:
-            return model.predict(model.intervene(b, answers, mask))
+        def by_the_policy(corrected: Tensor) -> Tensor:
+            return _urgency(score, model.intervene(b.clone(), answers, corrected), groups)
+
+        def by_the_oracle(corrected: Tensor) -> Tensor:
+            each = (class_logits(model, b, answers, corrected | group) for group in groups)
+            return -torch.stack([F.cross_entropy(z, y, reduction="none") for z in each], 1)
 
         if policy == "random":
-            order = torch.rand(len(y), len(parts), generator=generator).argsort(1).to(y.device)
+            order = torch.rand(len(y), len(parts), generator=generator).argsort(1).to(device)
         elif policy == "oracle":
-            order = _greedy_order(predict, members, y)
+            order = _greedy_order("Oracle", by_the_oracle, groups, len(y))
+        elif adaptive:
+            order = _greedy_order("Policy", by_the_policy, groups, len(y))
         else:
-            order = _most_urgent_first(policy if callable(policy) else uncertainty, b, members)
-        turn = order.argsort(1)[:, members.int().argmax(0)]  # (n, k): when each concept is reached
-        return [unaided, *(accuracy(predict(turn < n), y) for n in range(1, len(parts) + 1))]
+            order = _urgency(score, b.clone(), groups).argsort(dim=1, descending=True, stable=True)
+        return accuracy_curve(model, b, answers, y, groups, order)
 
-    with evaluating(model), residual_read_once(model, b):
-        unaided = accuracy(model.predict(b), y)
+    with evaluating(model):
         draws = range(repeats if policy == "random" or expert_error else 1)
-        curves = [one_curve(unaided) for _ in Progress("Curves", draws)]
+        curves = [one_curve() for _ in Progress("Curves", draws)]
     return pd.DataFrame({"n_corrected": range(len(parts) + 1), "accuracy": np.mean(curves, 0)})
 
 
@@ -82,32 +90,30 @@ def uncertainty(b: Bottleneck) -> Tensor:
     return torch.special.entr(b.logits.sigmoid()) + torch.special.entr((-b.logits).sigmoid())
 
 
-def _most_urgent_first(policy: Policy, b: Bottleneck, members: Tensor) -> Tensor:
-    urgency = torch.as_tensor(policy(b), device=members.device).float()
-    (n, k), parts = b.probs.shape, len(members)
-    if urgency.shape not in ((n, k), (n, parts)) or urgency.isnan().any():
+def _urgency(policy: Policy, b: Bottleneck, groups: Tensor) -> Tensor:
+    """A policy's score for each sample and group, (n, groups)."""
+    urgency = torch.as_tensor(policy(b), device=groups.device).float()
+    n, k = b.probs.shape
+    if urgency.shape not in ((n, k), (n, len(groups))) or urgency.isnan().any():
         raise InputError(
             f"A policy must return a number for each sample and concept, ({n}, {k}), or for each "
-            f"sample and group, ({n}, {parts}), with no NaN. It returned {tuple(urgency.shape)}."
+            f"sample and group, ({n}, {len(groups)}), with no NaN. It returned "
+            f"{tuple(urgency.shape)}."
         )
     urgency = urgency.clamp(-1e30, 1e30)  # infinity times zero would be NaN
-    urgency = urgency @ members.T.float() if urgency.shape[1] == k else urgency
-    return urgency.argsort(dim=1, descending=True, stable=True)
+    return urgency @ groups.T.float() if urgency.shape[1] == k else urgency
 
 
-def _greedy_order(predict: Callable[[Tensor], Tensor], members: Tensor, y: Tensor) -> Tensor:
-    """For each sample, the parts in the order that lowers the true label's loss most at each step."""
-    done, order = members.new_zeros(len(y), members.shape[1]), []
-    for _ in Progress("Oracle: step", members):
-        losses = [
-            F.cross_entropy(predict(done | part), y, reduction="none").masked_fill(
-                (done & part).any(1), torch.inf
-            )
-            for part in members
-        ]
-        order.append(torch.stack(losses).argmin(0))
-        done = done | members[order[-1]]
-    return torch.stack(order, 1)
+def _greedy_order(who: str, urgency: Callable[[Tensor], Tensor], groups: Tensor, n: int) -> Tensor:
+    """In each step, the most urgent of the groups that are left, given what is corrected so far."""
+    corrected = groups.new_zeros(n, groups.shape[1])
+    order = torch.zeros(n, 0, dtype=torch.long, device=groups.device)
+    for _ in Progress(f"{who}: step", range(len(groups))):
+        scores = urgency(corrected).clamp(min=-1e35).scatter(1, order, -torch.inf)
+        chosen = scores.argmax(1)
+        order = torch.cat([order, chosen[:, None]], 1)
+        corrected = corrected | groups[chosen]
+    return order
 
 
 def expert_answers(

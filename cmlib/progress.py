@@ -36,9 +36,11 @@ class StatusLine:
         elif hasattr(shell, "kernel"):
             self._in_notebook(text)
         elif stream.isatty():
-            width = shutil.get_terminal_size().columns - 1
-            rubbed_out = f"\r{' ' * min(len(self.text), width)}\r"
-            print(rubbed_out + text[:width], end="", file=stream, flush=True)
+            if not self.text:
+                self.print_over = tqdm.status_printer(stream)
+            self.print_over(text[: shutil.get_terminal_size().columns - 1])
+            if not text:
+                print(end="\r", file=stream, flush=True)
         elif text and time.monotonic() - self.logged_at >= LOG_EVERY:
             print(text, file=stream, flush=True)
             self.logged_at = time.monotonic()

@@ -1,7 +1,7 @@
-"""Hashes of code, so that editing it retires whatever it left in the cache.
+"""Hashes of code, so that editing it retires whatever it left in the cache, and nothing else.
 
-Nothing here keeps a list of files. The library's code is followed through its imports, and a
-user's class through the names that it uses.
+A function's version covers its own code, and that of every function, class and constant that it
+names, and so on. Comments, docstrings, layout, errors and warnings shape no result, and are left out.
 """
 
 import ast
@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from importlib import import_module, metadata
+from importlib.util import resolve_name
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -19,6 +20,22 @@ from typing import Any
 from cmlib.storage import PACKAGE, digest
 
 NUMERICAL = ("torch", "torchvision", "timm", "numpy", "scipy", "pillow")  # their versions count
+
+# These modules and definitions shape no cached result, or only through values that its key holds.
+NEUTRAL = {
+    "cmlib.errors",
+    "cmlib.fits.cores",
+    "cmlib.progress",
+    "cmlib.storage",
+    "cmlib.training.cards",
+    "cmlib.training.checkpoints",
+    "cmlib.training.checks",
+    "cmlib.training.presets",
+    "cmlib.training.recipes.DEEP_HYBRID",
+    "cmlib.training.recipes.MODELS",
+    "cmlib.training.recipes.Recipe",
+    "cmlib.versions",
+}
 
 # Read now, so that a file that is edited during a run is not taken for the code that is running.
 SOURCES = {
@@ -29,39 +46,78 @@ SOURCES = {
 }
 
 
+def code_version(thing: Any) -> str:
+    """A hash of one of the library's functions or classes, and of all that it uses."""
+    outermost = thing.__qualname__.partition(".")[0]
+    return _version(f"{thing.__module__}.{outermost}")
+
+
 @cache
-def code_version(module: str) -> str:
-    """A hash of a library module and all that it imports. Comments and layout do not count."""
-    code = [_parsed(name)[0] for name in sorted(reached_from(module))]
-    return digest(*map(metadata.version, NUMERICAL), *code)
-
-
-def reached_from(module: str) -> set[str]:
-    """A library module, the library modules that it imports, the ones that they import, and so on."""
-    reached, waiting = set(), {module}
+def _version(start: str) -> str:
+    reached, waiting, code = {start}, [start], []
     while waiting:
-        reached.add(name := waiting.pop())
-        waiting |= imports_of(name) - reached
-    return reached
+        module, _, name = waiting.pop().rpartition(".")
+        definitions, imported = parsed(module)
+        used = {imported[name]} if name in imported else set()
+        for node in definitions.get(name, []):
+            code.append(ast.dump(node))
+            used |= set(_used_by(node, module, imported))
+        for other in used - reached:
+            home = other.rpartition(".")[0]
+            if home in SOURCES and not {home, other} & NEUTRAL:
+                reached.add(other)
+                waiting.append(other)
+    return digest(*map(metadata.version, NUMERICAL), *sorted(code))
 
 
-def imports_of(module: str) -> set[str]:
-    return _parsed(module)[1]
+def _used_by(node: ast.AST, module: str, imported: Mapping[str, str]) -> Iterator[str]:
+    """The full names that some code may refer to."""
+    for part in ast.walk(node):
+        if isinstance(part, ast.Name):
+            yield f"{module}.{part.id}"
+        elif isinstance(part, ast.Attribute) and isinstance(part.value, ast.Name):
+            yield f"{imported.get(part.value.id)}.{part.attr}"  # as in `probes.blend`
 
 
 @cache
-def _parsed(module: str) -> tuple[str, set[str]]:
-    """A module's code without its docstrings, and the library modules that it imports."""
-    tree, imported = ast.parse(SOURCES[module]), set()
+def parsed(module: str) -> tuple[dict[str, list[ast.stmt]], dict[str, str]]:
+    """The statements that define each of a module's names, and the full name of each import."""
+    tree = _WithoutMessages().visit(ast.parse(SOURCES[module]))
+    definitions: dict[str, list[ast.stmt]] = {}
+    for node in tree.body:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            definitions[node.name] = [node]
+            continue
+        for part in ast.walk(node):
+            if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
+                definitions.setdefault(part.id, []).append(node)
+
+    imported: dict[str, str] = {}
     for node in ast.walk(tree):
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-            node.value.value = None
-        elif isinstance(node, ast.Import):
-            imported |= {alias.name for alias in node.names}
-        elif isinstance(node, ast.ImportFrom):  # `from a import b` needs the module a.b, or else a
-            names = [f"{node.module}.{alias.name}" for alias in node.names]
-            imported |= {name if name in SOURCES else str(node.module) for name in names}
-    return ast.dump(tree), imported & set(SOURCES)
+        if isinstance(node, ast.ImportFrom):
+            source = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+            imported |= {each.asname or each.name: f"{source}.{each.name}" for each in node.names}
+    return definitions, imported
+
+
+class _WithoutMessages(ast.NodeTransformer):
+    """Removes docstrings, warnings, errors, and each `if` that only guards one of those."""
+
+    def visit_Raise(self, node: ast.Raise) -> None:
+        return None
+
+    def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
+        called = ast.unparse(node.value.func) if isinstance(node.value, ast.Call) else ""
+        is_message = isinstance(node.value, ast.Constant) or called in (
+            "warnings.warn",
+            "warn_once",
+        )
+        return None if is_message else node
+
+    def visit_If(self, node: ast.If) -> ast.If | None:
+        self.generic_visit(node)
+        assigns = any(isinstance(part, ast.NamedExpr) for part in ast.walk(node.test))
+        return node if node.body or node.orelse or assigns else None
 
 
 def user_version(thing: object) -> str:
@@ -93,7 +149,7 @@ def _installed(thing: Any) -> str | None:
     if hasattr(thing, "__wrapped__") or "<locals>" in name:  # it may have the user's code inside
         return None
     if module in SOURCES:
-        return f"{module}.{name} {code_version(module)}"
+        return module if isinstance(thing, ModuleType) else f"{name} {code_version(thing)}"
     if package in sys.stdlib_module_names or {"site-packages", "dist-packages"} & set(folders):
         return f"{module}.{name} {getattr(sys.modules.get(package), '__version__', '')}"
     return None
@@ -134,11 +190,22 @@ def _parts(thing: Any) -> list[Any]:
 
 def _named_in(code: CodeType, names: Mapping[str, Any]) -> Iterator[object]:
     """The global values that some code reads, and the modules that it imports as it runs."""
+    latest = None
     for step in dis.get_instructions(code):
+        if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and _is_ours(latest):
+            latest = getattr(latest, step.argval, None)  # as in `cmlib.models.CBM`
+            yield latest
+            continue
+        latest = None
         if step.opname == "LOAD_GLOBAL" and step.argval in names:
-            yield names[step.argval]
+            latest = names[step.argval]
+            yield latest
         elif step.opname == "IMPORT_NAME":
             with suppress(ImportError, ValueError):
                 yield import_module(step.argval)
         elif isinstance(step.argval, CodeType):
             yield from _named_in(step.argval, names)
+
+
+def _is_ours(thing: object) -> bool:
+    return isinstance(thing, ModuleType) and thing.__name__ in SOURCES

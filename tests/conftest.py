@@ -1,6 +1,7 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import matplotlib
@@ -12,7 +13,7 @@ from PIL import Image
 from cmlib.data.aviary import aviary
 from cmlib.evaluation import encode_all
 from cmlib.fits import Job
-from cmlib.recipes import PRESETS
+from cmlib.training.presets import PRESETS
 
 matplotlib.use("Agg")
 if "PYTEST_XDIST_WORKER" in os.environ:  # every core has tests of its own to run
@@ -26,7 +27,7 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CMLIB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("CMLIB_CUB_URL", "no-such-scheme://cub")
     monkeypatch.setenv("CMLIB_CEBAB_URL", "no-such-scheme://cebab")
-    monkeypatch.setattr("cmlib.data.archives.PAUSES", (0, 0))
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
     monkeypatch.setattr("cmlib.fits.cores.SLOW", float("inf"))  # no helpers on a busy machine
     with patch.dict(os.environ):  # `cmlib run` sets variables for its kernels
         yield tmp_path / "cache"
@@ -55,7 +56,9 @@ def untrained(small):
     """Every preset's model, with random weights."""
     recipes = {name: replace(recipe, hidden=16) for name, recipe in PRESETS.items()}
     models = {name: Job(small, recipe).untrained() for name, recipe in recipes.items()}
-    models["logit"].calibrate(encode_all(models["logit"], small.train.x))
+    for model in models.values():
+        if hasattr(model, "calibrate"):
+            model.calibrate(encode_all(model, small.train.x))
     return models
 
 
@@ -114,6 +117,6 @@ def pictures(folder, monkeypatch):
         layers = nn.Conv2d(3, 6, 3), nn.BatchNorm2d(6), nn.ReLU(), nn.AdaptiveAvgPool2d(1)
         return Backbone(nn.Sequential(*layers, nn.Flatten()))
 
-    for module in ("recipes", "data.photos.features"):
+    for module in ("training.recipes", "data.photos.features"):
         monkeypatch.setattr(f"cmlib.{module}.load_backbone", tiny)
     return load_dataset(folder, "tiny", images=True, image_size=16)

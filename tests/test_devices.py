@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import pytest
 import torch
+from cmlib.training.descent import Descent
+from cmlib.training.objective import Objective
 
 import cmlib
 from cmlib import PRESETS, InputError, devices, end_to_end, training
 from cmlib.cli import main
 from cmlib.course.study import Study
 from cmlib.fits import Job
-from cmlib.recipes import stages
 from cmlib.training import loop
-from cmlib.training.descent import Descent
-from cmlib.training.objective import Objective
+from cmlib.training.recipes import stages
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from cmlib import PRESETS, InputError, Recipe
-from cmlib.recipes import MODELS, build_model
+from cmlib.training.recipes import MODELS, build_model
 
 
 def test_recipes_store_resolved_values():

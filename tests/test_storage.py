@@ -107,6 +107,7 @@ print([cmlib.train(data, cmlib.Recipe(epochs=1, seed=s))(data.val.x).sum().item(
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="there is no /dev/full")
 def test_a_full_disk_is_named_by_every_writer(small, untrained, tmp_path, monkeypatch):
     monkeypatch.setattr("cmlib.storage.uuid.uuid4", lambda: type("", (), {"hex": "x"}))
+    monkeypatch.setattr("cmlib.storage.remove", lambda _: None)  # or it tidies away the full disk
     recipe = cmlib.Recipe(epochs=1)
     untrained_one = fits.Job(small, recipe).untrained()
     writers = {

@@ -5,21 +5,23 @@ import sys
 
 import pytest
 
-from cmlib import versions
-
-FITS, FEATURES = "cmlib.fits.jobs", "cmlib.data.photos.features"
+from cmlib import PRESETS, versions
+from cmlib.course.calibration import calibrate
+from cmlib.data.photos.features import extract_features
+from cmlib.fits import Job
+from cmlib.measures import concept_leakage
 
 
 @pytest.fixture
 def edit(monkeypatch):
     def forget():
-        versions.code_version.cache_clear()
-        versions._parsed.cache_clear()
+        versions._version.cache_clear()
+        versions.parsed.cache_clear()
 
     def edit(module, old, new):
-        source = versions.SOURCES[module].decode()
+        source = versions.SOURCES[f"cmlib.{module}"].decode()
         assert old in source
-        monkeypatch.setitem(versions.SOURCES, module, source.replace(old, new).encode())
+        monkeypatch.setitem(versions.SOURCES, f"cmlib.{module}", source.replace(old, new).encode())
         forget()
 
     yield edit
@@ -27,29 +29,57 @@ def edit(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("module", "old", "new", "cached_by", "retired"),
+    ("module", "old", "new", "retired"),
     [
-        ("cmlib.evaluation", "c >= 0.5", "c > 0.5", FITS, True),
-        ("cmlib.evaluation", "c >= 0.5", "c > 0.5", "cmlib.measures.leakage", True),
-        ("cmlib.data.photos.backbones", "0.485", "0.5", FEATURES, True),
-        ("cmlib.data.photos.backbones", "0.485", "0.5", FITS, True),
-        ("cmlib.measures.probes", "FOLDS = 5", "FOLDS = 4", "cmlib.course.calibration", True),
-        ("cmlib.measures.probes", "FOLDS = 5", "FOLDS = 4", FITS, False),
-        ("cmlib.losses", "The objective of", "What is minimised in", FITS, False),
+        ("core.evaluation", "c >= 0.5", "c > 0.5", {"hybrid", "probcbm", "leakage", "calibration"}),
+        ("core.losses", "< randint", "> randint", {"hybrid", "probcbm", "calibration"}),
+        ("core.recipe", "momentum=0.9", "momentum=0.8", {"hybrid", "probcbm", "calibration"}),
+        ("core.models", ") + self.side_", ") - self.side_", {"hybrid", "calibration"}),
+        ("models.probcbm", "5e-5", "5e-4", {"probcbm"}),
+        ("models.anchors", "value > predicted", "value < predicted", {"probcbm"}),
+        ("data.photos.backbones", "0.485", "0.5", {"hybrid", "probcbm", "photos", "calibration"}),
+        ("measures.probes", "FOLDS = 5", "FOLDS = 4", {"leakage", "calibration"}),
+        ("core.losses", "Why L_int gives", "How L_int gives", set()),
+        ("errors", "Choose from", "Pick from", set()),
+        ("core.loop", "Lower lr", "Reduce lr", set()),
+        ("data.photos.backbones", "Unknown backbone", "No such backbone", set()),
+        ("data.photos.files", "nearly black", "very dark", set()),
+        ("training.presets", "PRESETS = {", 'PRESETS = {"new": Recipe(),', set()),
+        ("training.recipes", "MODELS = {", 'MODELS = {"new": DEEP_HYBRID,', set()),
+        ("progress", "DELAY = 1.0", "DELAY = 2.0", set()),
     ],
 )
-def test_an_edit_to_the_library(edit, module, old, new, cached_by, retired):
-    before = versions.code_version(cached_by)
+def test_an_edit_to_the_library(small, edit, module, old, new, retired):
+    def keys():
+        return {
+            "hybrid": Job(small, PRESETS["hybrid_lint"]).path,
+            "probcbm": Job(small, PRESETS["probcbm_lint"]).path,
+            "photos": versions.code_version(extract_features),
+            "leakage": versions.code_version(concept_leakage),
+            "calibration": versions.code_version(calibrate),
+        }
+
+    before = keys()
     edit(module, old, new)
-    assert (versions.code_version(cached_by) != before) == retired
+    assert {name for name, key in keys().items() if key != before[name]} == retired
 
 
-def test_a_file_that_moves_is_still_followed(edit, monkeypatch):
-    monkeypatch.setitem(versions.SOURCES, "cmlib.elsewhere", versions.SOURCES["cmlib.losses"])
-    edit("cmlib.training.objective", "cmlib.losses", "cmlib.elsewhere")
-    before = versions.code_version(FITS)
-    edit("cmlib.elsewhere", "< randint", "> randint")
-    assert versions.code_version(FITS) != before
+def test_code_that_moves_keeps_its_version_and_is_still_followed(edit, monkeypatch):
+    before = versions.code_version(Job)
+    losses = versions.SOURCES["cmlib.core.losses"]
+    monkeypatch.setitem(versions.SOURCES, "cmlib.core.elsewhere", losses)
+    edit("core.loop", "from .losses", "from .elsewhere")
+    edit("training.fitting", "core.losses", "core.elsewhere")
+    assert versions.code_version(Job) == before
+    edit("core.elsewhere", "< randint", "> randint")
+    assert versions.code_version(Job) != before
+
+
+def test_an_edit_to_a_part_of_the_library_that_your_own_function_names(edit):
+    exec("import cmlib\ndef mine(): return cmlib.models.ProbCBM", names := {"__name__": "notebook"})
+    before = versions.user_version(names["mine"])
+    edit("models.probcbm", "5e-5", "5e-4")
+    assert versions.user_version(names["mine"]) != before
 
 
 PARTS = """

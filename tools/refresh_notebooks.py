@@ -14,7 +14,7 @@ from PIL import Image
 
 from cmlib.cli.chapters import find_chapters
 from cmlib.cli.runner import Run, run_all
-from cmlib.processes import TUNING
+from cmlib.fits.processes import TUNING
 from cmlib.storage import whole_or_absent
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cmlib import __version__
 from cmlib.course.profiles import PROFILES
-from cmlib.processes import PARENT, TUNING, serve
+from cmlib.fits.processes import PARENT, TUNING, serve
 
 
 def parser() -> argparse.ArgumentParser:
@@ -25,6 +25,8 @@ def parser() -> argparse.ArgumentParser:
     )
     option("--backbone", metavar="NAME", help="resnet18 (default), dinov2-small or a timm model")
     option("--concepts", nargs="+", metavar="COLUMN", help="the folder's plain concept columns")
+    option("--label", metavar="COLUMN", help="the folder's column of classes (default: label)")
+    option("--image", metavar="COLUMN", help="the folder's column of photos (default: image)")
     option("--profile", help=f"{', '.join(PROFILES)} (default: laptop)")
     option("--device", help="auto (default), cpu, cuda or mps")
     option("--out", metavar="DIR", help="for figures (default: figures/<dataset>[-<backbone>])")

@@ -19,11 +19,12 @@ from cmlib.cli.chapters import Chapter, standard_parameters
 from cmlib.cli.runner import Run
 from cmlib.course.provenance import read_provenance
 from cmlib.errors import InputError, unknown
-from cmlib.processes import serve
+from cmlib.fits.processes import serve
 from cmlib.storage import digest, safe_name
 
 T = TypeVar("T")
-FLAGS = ("dataset", "backbone", "concepts", "profile", "device", "out")  # parameters with a flag
+# The notebook parameters that have a flag of their own
+FLAGS = ("dataset", "backbone", "concepts", "label", "image", "profile", "device", "out")
 RANGES = {
     "n_seeds": (1, math.inf),
     "epochs": (0, math.inf),
@@ -96,7 +97,8 @@ def _checked(name: str, value: Any, example: Any) -> object:
 def _apart(function: Callable[..., T], *arguments: object) -> T:
     """Call in a short-lived process. This one only waits for kernels, and need not hold torch."""
     pool = loky.ProcessPoolExecutor(1, initializer=serve, initargs=(os.getpid(),))
-    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # inherited, so it is deaf from birth
+    # The child inherits this, so it ignores Ctrl-C from its start.
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
         future = pool.submit(function, *arguments)
         signal.signal(signal.SIGINT, handler)
@@ -108,9 +110,9 @@ def _apart(function: Callable[..., T], *arguments: object) -> T:
 
 def _prepare(runs: list[Run]) -> list[Run]:
     """Load the data once, where errors and progress can be seen, and choose the output folders."""
-    from cmlib.course.costs import stand_ins
-    from cmlib.data import load_dataset
+    from cmlib.course.sizing import expected_jobs
     from cmlib.data.dataset import Dataset
+    from cmlib.data.loading import load_dataset
     from cmlib.data.photos.backbones import load_backbone
     from cmlib.fits import cluster
     from cmlib.fits.forecasts import forecast
@@ -131,7 +133,7 @@ def _prepare(runs: list[Run]) -> list[Run]:
     cluster.keep_to_the_chosen_gpus()
     prepared, fine_tuned = [], []
     for run in runs:
-        names = "dataset", "backbone", "device", "crop", "image_size", "concepts"
+        names = "dataset", "backbone", "device", "crop", "image_size", "concepts", "label", "image"
         data = load(**{name: run.settings[name] for name in names}, images=run.profile.fine_tunes)
         usual = default_out(data.name, data.backbone, run.profile.name, run.unusual)
         out = Path(run.settings["out"] or usual).expanduser()
@@ -139,7 +141,7 @@ def _prepare(runs: list[Run]) -> list[Run]:
         _check_the_folder(prepared[-1])
         if data.has_images:
             device = cluster.training_device(run.settings["device"])
-            fine_tuned += stand_ins(run.chapter.name, data, run.settings, device)
+            fine_tuned += expected_jobs(run.chapter.name, data, run.settings, device)
     if fine_tuned:
         print(forecast(fine_tuned), flush=True)
         if not any(run.settings["main_only"] for run in runs):

@@ -1,1 +1,5 @@
-"""What only the chapters need: the study, its plots and explorers, the exercises and the claims."""
+"""What only the chapters need."""
+
+from cmlib.imports import lazily
+
+__getattr__, __dir__, __all__ = lazily(__name__, {})

@@ -13,15 +13,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cmlib.course.known import Known, known_representations
+from cmlib.course.representations import Representation, known_representations
 from cmlib.data.aviary import aviary_world
 from cmlib.data.dataset import Dataset
 from cmlib.data.world import World
 from cmlib.fits.cores import share
-from cmlib.measures import localization, sufficiency, task_leakage
+from cmlib.measures.benignity import localization, sufficiency
 from cmlib.measures.caching import cached_table
 from cmlib.measures.estimates import TOO_SMALL
 from cmlib.measures.exact import mutual_information, view_information
+from cmlib.measures.leakage import task_leakage
 
 CUB_SHAPED = "CUB-shaped"
 SIZES = (1500, 5000)  # held-out samples: a small data set's, and the aviary's
@@ -29,7 +30,7 @@ LOCALIZATION = "I(Y;Cbar_i|R,Chat_-i)"
 
 
 @dataclass(frozen=True)
-class Trial:
+class Case:
     """A world, and the number of held-out samples to measure on."""
 
     name: str
@@ -44,25 +45,25 @@ class Trial:
         return traits.sum(1).long() if self.counting else torch.arange(len(traits))
 
 
-def trials() -> dict[str, list[Trial]]:
+def cases() -> dict[str, list[Case]]:
     """Each aviary is (traits annotated, noise, correlation). No world is in both sets."""
     return {
         "calibration": [
             *_aviaries([(6, 0.15, 0.3), (5, 0.33, 0), (4, 0.25, 0), (2, 0.5, 0.3)]),
             *_aviaries([(5, 0.3, 0)], counting=True),
-            Trial(f"{CUB_SHAPED}, noise 0.5", _cub_shaped(0.5, seed=1), 2400),
+            Case(f"{CUB_SHAPED}, noise 0.5", _cub_shaped(0.5, seed=1), 2400),
         ],
         "check": [
             *_aviaries([(6, 0.4, 0), (5, 0.2, 0.5), (4, 0.33, 0.3), (3, 0.45, 0)]),
             *_aviaries([(4, 0.4, 0.3)], counting=True),
-            Trial(CUB_SHAPED, _cub_shaped(0.6, seed=0), 2400),
+            Case(CUB_SHAPED, _cub_shaped(0.6, seed=0), 2400),
         ],
     }
 
 
-def _aviaries(settings: list[tuple[int, float, float]], counting: bool = False) -> list[Trial]:
+def _aviaries(settings: list[tuple[int, float, float]], counting: bool = False) -> list[Case]:
     name = "{} of 7 annotated, noise {}, correlation {}" + (", counting" if counting else "")
-    return [Trial(name.format(*s), aviary_world(*s), n, counting) for s in settings for n in SIZES]
+    return [Case(name.format(*s), aviary_world(*s), n, counting) for s in settings for n in SIZES]
 
 
 def _cub_shaped(noise: float, seed: int) -> World:
@@ -72,50 +73,50 @@ def _cub_shaped(noise: float, seed: int) -> World:
     return World(traits, torch.full((200,), 1 / 200), list(range(22)), noise, n_features=512)
 
 
-def sample(trial: Trial, seed: int = 0) -> Dataset:
+def sample(case: Case, seed: int = 0) -> Dataset:
     """A data set whose concepts form two groups, a small and a large one."""
-    world, generator = trial.world, torch.Generator().manual_seed(seed)
-    train, held = world.sample(trial.n_train, generator), world.sample(trial.n, generator)
-    train, held = (replace(split, y=trial.labels[split.y]) for split in (train, held))
+    world, generator = case.world, torch.Generator().manual_seed(seed)
+    train, held = world.sample(case.n_train, generator), world.sample(case.n, generator)
+    train, held = (replace(split, y=case.labels[split.y]) for split in (train, held))
     held = held[held.y.bincount()[held.y] > 1]  # as the estimators would, less a warning
-    k, n_val = len(world.annotated), trial.n // 5
+    k, n_val = len(world.annotated), case.n // 5
     concepts = [f"{'small' if i <= k // 7 else 'large'}::{i}" for i in range(k)]
-    classes = [str(y) for y in range(int(trial.labels.max()) + 1)]
-    known = None if trial.counting else world
+    classes = [str(y) for y in range(int(case.labels.max()) + 1)]
+    known = None if case.counting else world
     return Dataset("generated", train, held[:n_val], held[n_val:], concepts, classes, world=known)
 
 
-def calibrate(trial: Trial, seed: int = 0) -> pd.DataFrame:
+def calibrate(case: Case, seed: int = 0) -> pd.DataFrame:
     """Rows of `world, quantity, n, exact, estimate, low, high`, and the representation's `kind`."""
 
     def build() -> pd.DataFrame:
-        data, rows = sample(trial, seed), []
-        for kind, known in known_representations(trial.world, data).items():
-            for quantity, exact, found, side in _measurements(trial, data, known):
+        data, rows = sample(case, seed), []
+        for kind, known in known_representations(case.world, data).items():
+            for quantity, exact, found, side in _measurements(case, data, known):
                 interval = found[side], found[f"{side}_low"], found[f"{side}_high"]
-                rows.append((trial.name, quantity, trial.n, exact, *interval, kind))
+                rows.append((case.name, quantity, case.n, exact, *interval, kind))
         columns = ["world", "quantity", "n", "exact", "estimate", "low", "high", "representation"]
         table = pd.DataFrame(rows, columns=columns)
         return table.drop_duplicates(columns[:5])  # what belongs to the data counts once
 
-    key = trial.name, trial.n, trial.counting, trial.n_train, seed, trial.world.fingerprint
+    key = case.name, case.n, case.counting, case.n_train, seed, case.world.fingerprint
     return cached_table("calibration", key, build)
 
 
 def _measurements(
-    trial: Trial, data: Dataset, known: Known
+    case: Case, data: Dataset, known: Representation
 ) -> list[tuple[str, float, pd.Series, str]]:
     """Each quantity's name and exact value, and the row and column that estimate it."""
-    world = trial.world
+    world = case.world
     joint = pd.DataFrame(world.concepts.numpy()).add_prefix("C")
-    joint = joint.assign(Y=trial.labels.numpy(), p=(world.prior / world.prior.sum()).numpy())
+    joint = joint.assign(Y=case.labels.numpy(), p=(world.prior / world.prior.sum()).numpy())
     # A trained network reads the padding too, so its columns become traits that no class has.
     padded = replace(
         world, traits=F.pad(world.traits, (0, world.n_features - world.traits.shape[1]))
     )
 
     def bits(view: Tensor, given: Tensor | None = None, given_concepts: bool = False) -> float:
-        return view_information(padded, view, given, given_concepts, labels=trial.labels).value
+        return view_information(padded, view, given, given_concepts, labels=case.labels).value
 
     model, slots, residual = known.model, known.slot_view, known.residual_view
     found = sufficiency(model, data).iloc[0]
@@ -140,11 +141,11 @@ def _measurements(
 
 
 def calibration_table(tiny: bool = False) -> pd.DataFrame:
-    """Every trial, with the `set` that it is in. With `tiny`, just enough to exercise the code."""
-    chosen = [(name, trial) for name, each in trials().items() for trial in each]
+    """Every case, with the `set` that it is in. With `tiny`, just enough to exercise the code."""
+    chosen = [(name, case) for name, each in cases().items() for case in each]
     if tiny:
-        chosen = [("check", Trial("tiny", aviary_world(3), 600, n_train=600))]
-    tables = share("Worlds", [partial(calibrate, trial) for _, trial in chosen])
+        chosen = [("check", Case("tiny", aviary_world(3), 600, n_train=600))]
+    tables = share("Worlds", [partial(calibrate, case) for _, case in chosen])
     tables = [table.assign(set=name) for (name, _), table in zip(chosen, tables, strict=True)]
     return pd.concat(tables, ignore_index=True)
 

@@ -15,7 +15,7 @@ from cmlib.measures.estimates import TOLERANCE, TOO_SMALL
 
 
 @dataclass(frozen=True)
-class Finding:
+class Judgement:
     text: str  # what we measured
     holds: bool
     in_part: bool = False
@@ -29,7 +29,7 @@ class Finding:
         return "reproduced" if self.holds else "partly" if self.in_part else "not reproduced"
 
 
-Rule = Callable[..., Finding]
+Rule = Callable[..., Judgement]
 
 
 @dataclass(frozen=True)
@@ -96,10 +96,10 @@ def _extra_fixed(ours: pd.Series, control: pd.Series) -> float:
     models=PAIR,
     twin="hybrid_tuned",
 )
-def _c1(model: str, results: pd.DataFrame, scale: float) -> Finding:
+def _c1(model: str, results: pd.DataFrame, scale: float) -> Judgement:
     ours, theirs = _means(results)["accuracy"][[model, "independent"]]
     gap = ours - theirs
-    return Finding(f"{ours:.1f} against {theirs:.1f}", gap >= 10 * scale, gap >= 2 * scale)
+    return Judgement(f"{ours:.1f} against {theirs:.1f}", gap >= 10 * scale, gap >= 2 * scale)
 
 
 @_claim(
@@ -111,10 +111,10 @@ def _c1(model: str, results: pd.DataFrame, scale: float) -> Finding:
     models=PAIR,
     twin="hybrid_tuned",
 )
-def _c2(model: str, results: pd.DataFrame, scale: float) -> Finding:
+def _c2(model: str, results: pd.DataFrame, scale: float) -> Judgement:
     ours, theirs = (_means(results).loc[name] for name in (model, "independent"))
     loss = theirs["concept_auc"] - ours["concept_auc"]
-    return Finding(f"{_auc(ours)} against {_auc(theirs)}", loss <= scale, loss <= 3 * scale)
+    return Judgement(f"{_auc(ours)} against {_auc(theirs)}", loss <= scale, loss <= 3 * scale)
 
 
 @_claim(
@@ -128,14 +128,14 @@ def _c2(model: str, results: pd.DataFrame, scale: float) -> Finding:
     models=PAIR,
     twin="hybrid_tuned",
 )
-def _c3(model: str, curves: pd.DataFrame, results: pd.DataFrame, scale: float) -> Finding:
+def _c3(model: str, curves: pd.DataFrame, results: pd.DataFrame, scale: float) -> Judgement:
     ours, theirs = _means(results)["intervention_auc"][[model, "independent"]]
     steps = curves.pivot_table("accuracy", "n_corrected", "model")[model].diff().dropna()
     rises, larger = (steps > 0).all(), ours > theirs
     text = (
         f"rises at {(steps > 0).sum()} of {len(steps)} steps; area {ours:.1f} against {theirs:.1f}"
     )
-    return Finding(text, rises and larger, steps.sum() > 0 and (rises or larger))
+    return Judgement(text, rises and larger, steps.sum() > 0 and (rises or larger))
 
 
 @_claim(
@@ -148,10 +148,10 @@ def _c3(model: str, curves: pd.DataFrame, results: pd.DataFrame, scale: float) -
     models=PAIR,
     twin="hybrid_tuned",
 )
-def _c4(model: str, agreement: pd.DataFrame, scale: float) -> Finding:
+def _c4(model: str, agreement: pd.DataFrame, scale: float) -> Judgement:
     ours, theirs = agreement.groupby("model")["with_data"].mean()[[model, "independent"]]
     text, loss = f"correlation {ours:.2f} against {theirs:.2f}", theirs - ours
-    return Finding(text, loss <= 0.05 * scale, loss <= 0.15 * scale)
+    return Judgement(text, loss <= 0.05 * scale, loss <= 0.15 * scale)
 
 
 @_claim(
@@ -164,7 +164,7 @@ def _c4(model: str, agreement: pd.DataFrame, scale: float) -> Finding:
     "ablation_curves",
     models=("cem_randint", "probcbm_randint", "independent"),
 )
-def _c5(model: str, curves: pd.DataFrame, scale: float) -> Finding:
+def _c5(model: str, curves: pd.DataFrame, scale: float) -> Judgement:
     mean = 100 * curves.pivot_table("accuracy", "n_corrected", "model")
 
     def judged(label: str, name: str) -> tuple[bool, str]:
@@ -177,7 +177,7 @@ def _c5(model: str, curves: pd.DataFrame, scale: float) -> Finding:
     holds, texts = zip(*(judged(k, f"{v}_randint") for k, v in kinds.items()), strict=True)
     plain = [judged(k, f"{v}_plain")[1] for k, v in kinds.items() if f"{v}_plain" in mean]
     control = f"with no RandInt either: {'; '.join(plain)}" if plain else ""
-    return Finding("; ".join(texts), all(holds), any(holds), control)
+    return Judgement("; ".join(texts), all(holds), any(holds), control)
 
 
 @_claim(
@@ -188,9 +188,9 @@ def _c5(model: str, curves: pd.DataFrame, scale: float) -> Finding:
     "ablation",
     models=("cem_plain",),
 )
-def _c6(model: str, results: pd.DataFrame, scale: float) -> Finding:
+def _c6(model: str, results: pd.DataFrame, scale: float) -> Judgement:
     gain = _means(results)["gain"][model]
-    return Finding(f"gains {gain:+.1f} points", abs(gain) < 3 * scale, abs(gain) < 10 * scale)
+    return Judgement(f"gains {gain:+.1f} points", abs(gain) < 3 * scale, abs(gain) < 10 * scale)
 
 
 @_claim(
@@ -202,10 +202,10 @@ def _c6(model: str, results: pd.DataFrame, scale: float) -> Finding:
     "ablation",
     models=("cem_lint", "cem_plain"),
 )
-def _c7(model: str, results: pd.DataFrame, scale: float) -> Finding:
+def _c7(model: str, results: pd.DataFrame, scale: float) -> Judgement:
     ours, control = (_means(results).loc[name] for name in (model, "cem_plain"))
     extra = _extra_fixed(ours, control)
-    return Finding(_response(ours), extra >= 25 * scale, extra >= 10 * scale, _response(control))
+    return Judgement(_response(ours), extra >= 25 * scale, extra >= 10 * scale, _response(control))
 
 
 @_claim(
@@ -217,11 +217,11 @@ def _c7(model: str, results: pd.DataFrame, scale: float) -> Finding:
     "randint_sweep",
     models=("cem_plain",),
 )
-def _c8(model: str, sweep: pd.DataFrame, scale: float) -> Finding:
+def _c8(model: str, sweep: pd.DataFrame, scale: float) -> Judgement:
     loss = sweep.pivot_table("l_int_bits", "seed", "randint")
     ours, control, lower = loss[0.25].mean(), loss[0].mean(), (loss[0.25] < loss[0]).all()
     by_much = ours <= (1 - 0.25 * scale) * control
-    return Finding(f"{ours:.2f} bits", lower and by_much, lower, f"{control:.2f} bits at p = 0")
+    return Judgement(f"{ours:.2f} bits", lower and by_much, lower, f"{control:.2f} bits at p = 0")
 
 
 @_claim(
@@ -235,12 +235,12 @@ def _c8(model: str, sweep: pd.DataFrame, scale: float) -> Finding:
     "slot_alignment",
     models=("dnn_lint", "dnn_control"),
 )
-def _c9(model: str, results: pd.DataFrame, scale: float) -> Finding:
+def _c9(model: str, results: pd.DataFrame, scale: float) -> Judgement:
     ours, control = (_means(results).loc[name] for name in (model, "dnn_control"))
     aligned = ours["concept_auc"] - max(control["concept_auc"], 50) >= 20 * scale
     listens = _extra_fixed(ours, control) >= 25 * scale
     text, other = (f"AUC {_auc(row)}; {_response(row)}" for row in (ours, control))
-    return Finding(text, aligned and listens, ours["gain"] > 0 and (aligned or listens), other)
+    return Judgement(text, aligned and listens, ours["gain"] > 0 and (aligned or listens), other)
 
 
 def _condition(table: pd.DataFrame, model: str, scale: float) -> tuple[str, float, str]:
@@ -269,13 +269,13 @@ def _condition(table: pd.DataFrame, model: str, scale: float) -> tuple[str, floa
     models=("narrow_lint", "narrow_untrained"),
     twin="narrow_control",
 )
-def _c10(model: str, table: pd.DataFrame, scale: float) -> Finding:
+def _c10(model: str, table: pd.DataFrame, scale: float) -> Judgement:
     text, passed, untestable = _condition(table, model, scale)
     untrained = table[table["model"] == "narrow_untrained"]
     if not untestable and (untrained["verdict"] == "fail").mean() <= 0.5:
         untestable = "even the untrained network does not fail this test"
     text += f", and untrained {untrained['left'].mean():.2f}"
-    return Finding(text, passed > 0.5, untestable=untestable)
+    return Judgement(text, passed > 0.5, untestable=untestable)
 
 
 @_claim(
@@ -289,14 +289,14 @@ def _c10(model: str, table: pd.DataFrame, scale: float) -> Finding:
     "sufficiency",
     models=("hybrid_plain",),
 )
-def _c11(model: str, results: pd.DataFrame, table: pd.DataFrame, scale: float) -> Finding:
+def _c11(model: str, results: pd.DataFrame, table: pd.DataFrame, scale: float) -> Judgement:
     text, passed, untestable = _condition(table, model, scale)
     gain = _means(results)["gain"][model]
     left, right = table.groupby("model")[["left", "right"]].mean().loc[model]
     text += f"; gains {gain:+.1f} points"
     if abs(gain) >= 3 * scale:
-        return Finding(text, holds=False)
-    return Finding(text, passed > 0.5, left >= right * scale / 2, untestable=untestable)
+        return Judgement(text, holds=False)
+    return Judgement(text, passed > 0.5, left >= right * scale / 2, untestable=untestable)
 
 
 @_claim(
@@ -308,11 +308,11 @@ def _c11(model: str, results: pd.DataFrame, table: pd.DataFrame, scale: float) -
     "main_results",
     models=("author_hybrid_lint", "author_hybrid"),
 )
-def _c12(model: str, results: pd.DataFrame, scale: float) -> Finding:
+def _c12(model: str, results: pd.DataFrame, scale: float) -> Judgement:
     ours, control = (_means(results).loc[name] for name in (model, "author_hybrid"))
     higher = ours["full_intervention_accuracy"] > control["full_intervention_accuracy"]
     extra = _extra_fixed(ours, control) if higher else 0
-    return Finding(_response(ours), extra >= 25 * scale, extra >= 10 * scale, _response(control))
+    return Judgement(_response(ours), extra >= 25 * scale, extra >= 10 * scale, _response(control))
 
 
 @_claim(
@@ -325,9 +325,9 @@ def _c12(model: str, results: pd.DataFrame, scale: float) -> Finding:
     models=("hybrid_lint",),
     twin="hybrid_tuned",
 )
-def _localized(model: str, table: pd.DataFrame, scale: float) -> Finding:
+def _localized(model: str, table: pd.DataFrame, scale: float) -> Judgement:
     text, passed, untestable = _condition(table, model, scale)
-    return Finding(text, passed == 1, passed >= 0.5, untestable=untestable)
+    return Judgement(text, passed == 1, passed >= 0.5, untestable=untestable)
 
 
 @_claim(
@@ -340,10 +340,10 @@ def _localized(model: str, table: pd.DataFrame, scale: float) -> Finding:
     models=("hybrid_lint", "no_copy", "full_copy"),
     twin="hybrid_tuned",
 )
-def _no_copy(model: str, table: pd.DataFrame, scale: float) -> Finding:
+def _no_copy(model: str, table: pd.DataFrame, scale: float) -> Judgement:
     share, lost = table.groupby("model")["share"].mean(), TOLERANCE * scale
     text = f"share {share[model]:.2f} (a full copy has {share['full_copy']:.2f}, "
     text += f"and no copy {share['no_copy']:.2f})"
     separate = share["full_copy"] <= lost and share["no_copy"] >= 1 - lost
     untestable = "" if separate and pd.notna(share[model]) else "the controls do not separate"
-    return Finding(text, share[model] >= 1 - lost, share[model] >= 0.5 * scale, "", untestable)
+    return Judgement(text, share[model] >= 1 - lost, share[model] >= 0.5 * scale, "", untestable)

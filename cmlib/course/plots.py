@@ -1,4 +1,4 @@
-"""Tables in, figures out."""
+"""The chapters' figures: tables in, figures out. It also offers palette.py and plotting.py."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -10,60 +10,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cmlib.course.palette import MODELS
+from cmlib.palette import GREY, METRICS, MODELS, label, short, style
+from cmlib.palette import SPARE as SPARE
+from cmlib.plotting import curves, legend, lines, panels
+from cmlib.plotting import reference as reference
+from cmlib.plotting import use_style as use_style
 
-SPARE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
-GREY = "#555555"
-METRICS = {
-    "concept_auc": "Concept ROC-AUC (%)",
-    "accuracy": "Accuracy (%)",
-    "full_intervention_accuracy": "Accuracy, all corrected (%)",
-    "intervention_auc": "Area under the curve (%)",
-}
 MORE_METRICS = {"gain": "Gain from correcting (points)", "l_int_bits": "Held-out L_int (bits)"}
-
-
-def use_style() -> None:
-    plt.style.use(["seaborn-v0_8-whitegrid", "seaborn-v0_8-paper"])  # they come with matplotlib
-    plt.rcParams.update(
-        {
-            "figure.constrained_layout.use": True,
-            "figure.dpi": 90,
-            "figure.titlesize": 10.5,
-            "font.family": "DejaVu Sans",
-            "font.size": 9.6,
-            "axes.labelsize": 9.6,
-            "xtick.labelsize": 8.8,
-            "ytick.labelsize": 8.8,
-            "legend.fontsize": 8.8,
-            "lines.linewidth": 1.2,
-            "lines.markersize": 4.8,
-            "lines.markeredgewidth": 1,
-            "grid.color": "#e8e8e8",
-            "axes.prop_cycle": plt.cycler(color=SPARE),
-            "axes.spines.top": False,
-            "axes.spines.right": False,
-            "text.parse_math": False,  # a $ in a class name is a dollar sign
-        }
-    )
-
-
-def label(model: str) -> str:
-    return MODELS[model][0] if model in MODELS else model
-
-
-def style(name: str, position: int = 0) -> dict[str, Any]:
-    """The label, colour and marker of a model, or spare ones for the series at `position`."""
-    shown = f" {name}" if name.startswith("_") else name  # or a legend would leave it out
-    spare = shown, SPARE[position % len(SPARE)], "osD^vPX"[position % len(SPARE)]
-    return dict(zip(("label", "color", "marker"), MODELS.get(name, spare), strict=True))
-
-
-def panels(
-    n: int = 1, width: float = 3.4, height: float = 3.4, **shared: Any
-) -> tuple[Figure, Any]:
-    """A row of `n` axes, each `width` inches wide."""
-    return plt.subplots(1, n, figsize=(n * width, height), **shared)
 
 
 def caption(figure: Figure, text: str) -> None:
@@ -85,42 +38,6 @@ def described(figure: Figure) -> str:
         ):
             sentences.append(start + words + ("" if words.endswith("?") else "."))
     return " ".join(sentences)
-
-
-def legend(ax: Axes) -> None:
-    """A legend to the right of the axes, where it covers no data."""
-    ax.legend(loc="center left", bbox_to_anchor=(1.01, 0.5))
-
-
-def reference(ax: Axes, value: float | None, name: str, dashes: str = "--") -> None:
-    """A horizontal line, such as chance or a ceiling. None draws nothing."""
-    if value is not None:
-        ax.axhline(value, color=GREY, linestyle=dashes, linewidth=1, label=name, zorder=1)
-
-
-def lines(
-    ax: Axes, table: pd.DataFrame, x: str, y: str, by: str = "model", scale: float = 100
-) -> None:
-    """A line of means for each value of `by`, in a band of ± one standard deviation."""
-    for position, (name, rows) in enumerate(table.groupby(by, sort=False)):
-        points, look = rows.groupby(x)[y], style(str(name), position)
-        mean, spread = scale * points.mean(), scale * points.std().fillna(0)
-        ax.plot(mean.index, mean, markersize=4.5, markevery=max(len(mean) // 15, 1), **look)
-        ax.fill_between(mean.index, mean - spread, mean + spread, color=look["color"], alpha=0.18,
-                        linewidth=0)  # fmt: skip
-
-
-def curves(table: pd.DataFrame, ceiling: float | None, title: str, ax: Axes | None = None) -> Any:
-    """Intervention curves, from a table with `model`, `n_corrected` and `accuracy`."""
-    ax = ax or panels(width=7.4, height=4)[1]
-    lines(ax, table, "n_corrected", "accuracy")
-    reference(ax, ceiling and 100 * ceiling, "Ceiling of the concepts alone")
-    ax.set(
-        xlabel="Concept groups corrected", ylabel="Test accuracy (%)", title=title, ylim=(0, 102)
-    )
-    ax.locator_params(axis="x", integer=True)
-    legend(ax)
-    return ax.figure
 
 
 def curve_panels(tables: Mapping[str, pd.DataFrame], ceiling: float | None, title: str) -> Figure:
@@ -228,14 +145,6 @@ def heatmaps(
     figure.colorbar(image, ax=axes, label=unit, fraction=0.03, pad=0.015)
     figure.suptitle(title)
     return figure
-
-
-def short(name: str) -> str:
-    """The name of a concept, a class or a model, fit for an axis."""
-    if name in MODELS:
-        return label(name)
-    name = name.removeprefix("concept::").removeprefix("has_").replace("::", ": ").replace("_", " ")
-    return name if len(name) <= 30 else name[:29] + "…"
 
 
 def sides(

@@ -1,14 +1,23 @@
-"""What a run of the course makes of a recipe, given its data and its profile."""
+"""How large a run of the course is: what it makes of each recipe, and how many it fine-tunes."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
-from cmlib.course.profiles import Profile
+from cmlib.course.profiles import Profile, get_profile
 from cmlib.data.dataset import Dataset
-from cmlib.recipes import MODELS, PRESETS, Recipe, end_to_end
+from cmlib.fits.jobs import Job
+from cmlib.training.presets import PRESETS, end_to_end
+from cmlib.training.recipes import MODELS, Recipe
 
 # `Recipe`'s defaults suit a backbone's hundreds of features. With a few dozen features and plenty
 # of samples, a `compact` recipe behaves alike on validation data: see docs/training.md.
 FEW_FEATURES, PLENTY = 64, 2000
+
+# Fits for each seed in the paper profile. A test compares these with what the chapters really train.
+FITS = {"04_incomplete_cub": 10, "05_ablations": 39, "06_simplicity_bias": 24}
+MAIN_TABLE = 4  # with `main_only`
+SNAPSHOTS = {"06_simplicity_bias": 18}  # copies of the weights that are kept along the way
 
 
 def presets(profile: Profile) -> dict[str, Recipe]:
@@ -27,7 +36,7 @@ def sized(recipe: Recipe, data: Dataset, profile: Profile, epochs: int = 0) -> R
         recipe = replace(recipe, hidden=min(recipe.hidden, 16), epochs=2)
         if "embedding" in MODELS[recipe.model].settings:
             recipe = replace(recipe, embedding=4)
-    elif not epochs and data.name == "cebab":
+    elif not epochs and data.origin == "cebab":
         recipe = _for_cebab(recipe)
     elif not epochs and _can_be_compact(recipe, data):
         recipe = compact(recipe)
@@ -58,11 +67,11 @@ def _for_cebab(recipe: Recipe) -> Recipe:
     """Longer fits only overfit there. benchmarks/cebab.py chose these on validation data."""
     if _has_default_size(recipe):
         return replace(recipe, hidden=256, dropout=0.3, epochs=8)
-    return replace(recipe, epochs=25) if recipe.stop_on == "loss" else recipe  # the author's
+    return replace(recipe, epochs=25) if recipe.for_fine_tuning else recipe
 
 
 def _for_pictures(recipe: Recipe, data: Dataset) -> Recipe:
-    if not recipe.patience:  # one that stops early was written for fine-tuning already
+    if not recipe.for_fine_tuning:
         return end_to_end(recipe)
     recipe = replace(recipe, cpu_bf16=True)  # twice as fast, where the CPU has it
     if not data.centre_cropped:  # the author's small crops are meant for whole, large photos
@@ -70,3 +79,16 @@ def _for_pictures(recipe: Recipe, data: Dataset) -> Recipe:
     if recipe.model == "independent" and recipe.predictor_lr <= recipe.lr:
         recipe = replace(recipe, converge_predictor=True)  # or f would be the weak point
     return recipe
+
+
+def expected_jobs(
+    chapter: str, data: Dataset, settings: Mapping[str, Any], device: str
+) -> list[Job]:
+    """As many jobs as the chapter fine-tunes at most, each the size of the author's Hybrid."""
+    if chapter not in FITS:
+        return []
+    recipe = sized(PRESETS["author_hybrid_lint"], data, get_profile("paper"), settings["epochs"])
+    job = Job(data, recipe, device=device)
+    fits = MAIN_TABLE if chapter.startswith("04") and settings["main_only"] else FITS[chapter]
+    with_snapshots = replace(job, snapshots=(0,) * SNAPSHOTS.get(chapter, 0))
+    return [with_snapshots, *[job] * (fits - 1)] * settings["n_seeds"]

@@ -15,24 +15,24 @@ from IPython.display import Image, Markdown, display
 from matplotlib.figure import Figure
 
 from cmlib import __version__, ownership
+from cmlib.comparison import Comparison, Fits, as_job
+from cmlib.core.interface import ConceptModel
 from cmlib.course import plots, sizing
-from cmlib.course.comparison import Comparison, as_job
-from cmlib.course.experiments import Fits
-from cmlib.course.fonts import use_fonts_for
 from cmlib.course.ledger import EVIDENCE, evidence, ledger, write_claims
 from cmlib.course.profiles import get_profile
 from cmlib.course.provenance import Record, notebook_parameters, write_provenance
 from cmlib.course.results import rendered, write_figure, write_table
-from cmlib.data import BUILT_IN
 from cmlib.data.dataset import Dataset
 from cmlib.data.photos.pixels import centre_cropped
 from cmlib.errors import InputError
-from cmlib.fits import Job, cluster, train_all
-from cmlib.fits.encodings import remembering
-from cmlib.fits.sweeps import hashed_once
+from cmlib.evaluation import cache_features
+from cmlib.fits import cluster
+from cmlib.fits.jobs import Job
+from cmlib.fits.sweeps import for_each_seed, hashed_once, train_all
 from cmlib.measures.evidence import held_out
-from cmlib.models import ConceptModel
-from cmlib.recipes import PRESETS, Recipe
+from cmlib.plotting import use_fonts_for
+from cmlib.training.presets import PRESETS
+from cmlib.training.recipes import Recipe
 
 SMOKE_WARNING = "Smoke profile: these numbers mean nothing."
 DEFINING = ("model", "lambda_concept", "lambda_int", "randint")  # what makes a preset what it is
@@ -61,6 +61,10 @@ def _display(figure: Figure, png: bytes, alt: str, name: str) -> None:
     width = round(figure.get_figwidth() * figure.dpi)
     display(Image(png, width=width, alt=alt), metadata={"figure": name})
     plt.close(figure)
+
+
+def _short(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
 class Study:
@@ -103,7 +107,7 @@ class Study:
         """`data` as this profile uses it. The smoke profile takes the start of a built-in set."""
         if self.profile.fine_tunes:
             return centre_cropped(data)
-        if not self.profile.tiny or data.name not in BUILT_IN or data.backbone:
+        if not self.profile.tiny or not data.is_built_in or data.backbone:
             return data
         return replace(data, train=data.train[:800], val=data.val[:200], test=data.test[:1200])
 
@@ -126,7 +130,23 @@ class Study:
         return (
             f"**This run:** {literal(self.source)}. It has {len(data.class_names)} classes, "
             f"{len(data.groups)} concept groups, and {len(data.train):,} / {len(data.val):,} / "
-            f"{len(data.test):,} samples for training / validation / test.{warning}"
+            f"{len(data.test):,} samples for training / validation / test.{self._resizing()}{warning}"
+        )
+
+    def _resizing(self) -> str:
+        """A sentence on how this run's recipes differ from the presets, if they do."""
+        preset = self.presets["hybrid_lint"]
+        given, trained = vars(preset), vars(self.recipe(preset))
+        changes = [
+            f"`{name}` {_short(trained[name])} in place of {_short(given[name])}"
+            for name in given
+            if trained[name] != given[name] and name != "for_fine_tuning"
+        ]
+        if not changes:
+            return ""
+        return (
+            f" Recipes are resized for this run: the Hybrid + L_int trains with {', '.join(changes)}."
+            " `study.recipe(...)` shows what any recipe becomes."
         )
 
     def train(self, plans: Mapping[str, Recipe | Job], data: Dataset | None = None) -> Fits:
@@ -152,22 +172,22 @@ class Study:
         }
 
     def _ready(self, model: ConceptModel) -> ConceptModel:
-        return remembering(model, "cpu" if self.device == "cpu" else "auto")
+        cache_features(model, "cpu" if self.device == "cpu" else "auto")
+        return model
 
     def _jobs(
         self, plans: Mapping[str, Recipe | Job], data: Dataset | None = None
     ) -> dict[tuple[str, int], Job]:
-        jobs = {}
-        for name, plan in plans.items():
-            job = as_job(plan, data or self.data)
+        jobs = {name: as_job(plan, data or self.data) for name, plan in plans.items()}
+        for name, job in jobs.items():
             self._note(name, job)
-            for seed in self.seeds:
-                recipe = self.recipe(replace(job.recipe, seed=seed), job.data)
-                epochs = tuple(epoch for epoch in job.snapshots if epoch <= recipe.epochs)
-                jobs[name, seed] = replace(job, recipe=recipe, snapshots=epochs, device=self.device)
-        hashed = hashed_once(list(jobs.values()))
+            recipe = self.recipe(job.recipe, job.data)
+            epochs = tuple(epoch for epoch in job.snapshots if epoch <= recipe.epochs)
+            jobs[name] = replace(job, recipe=recipe, snapshots=epochs)
+        each = for_each_seed(jobs, self.seeds, self.device)
+        hashed = hashed_once(list(each.values()))
         self._fits |= {job.path: job.where for job in hashed}
-        return dict(zip(jobs, hashed, strict=True))
+        return dict(zip(each, hashed, strict=True))
 
     def _note(self, name: str, job: Job) -> None:
         """Remember a model that goes by a preset's name without being that preset."""

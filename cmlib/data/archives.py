@@ -1,7 +1,6 @@
 """Downloading and unpacking an archive, leaving nothing behind on failure."""
 
 import tarfile
-import time
 import uuid
 import warnings
 import zlib
@@ -19,7 +18,7 @@ from cmlib.storage import cache_dir, locked, whole_or_absent, writing
 
 T = TypeVar("T")
 TIMEOUT = (30, 120)  # seconds to connect, and to wait for the next bytes
-PAUSES = (5, 30)  # seconds before each further attempt
+RETRIES = 2
 
 
 def downloaded(name: str, url: str, sha256: str, by_hand: str, read: Callable[[Path], T]) -> T:
@@ -50,40 +49,29 @@ def downloaded(name: str, url: str, sha256: str, by_hand: str, read: Callable[[P
 
 def download(url: str, sha256: str, path: Path) -> None:
     """Fetch an archive to `path`, which appears only if its hash is right."""
-    with whole_or_absent(path) as scratch:
+    with whole_or_absent(path) as scratch, Progress("Downloading", total=1, unit_scale=True) as bar:
+        source = pooch.create(
+            scratch.parent,
+            base_url="",
+            registry={scratch.name: sha256},
+            urls={scratch.name: url},
+            retry_if_failed=RETRIES,
+        )
+        pooch.get_logger().setLevel("WARNING")
+        fetch = pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 20, timeout=TIMEOUT)
         try:
-            _fetch(url, scratch)
+            source.fetch(scratch.name, downloader=fetch)
         except requests.HTTPError as error:
             raise InputError(f"The download failed: {error}.") from error
+        except ChunkedEncodingError as error:
+            raise InputError(f"The download from {url} was cut short.") from error
         except requests.RequestException as error:
-            if isinstance(error, ChunkedEncodingError) or scratch.stat().st_size:
-                raise InputError(f"The download from {url} was cut short.") from error
-            raise InputError(f"Cannot reach {url}.") from error
-        with scratch.open("rb") as file:
-            if file.read(512).lstrip().startswith(b"<"):
-                raise InputError(f"{url} sent an HTML page instead of the archive.")
-        if (actual := pooch.file_hash(str(scratch))) != sha256:
+            raise InputError(f"Cannot reach {url}, or the download was cut short.") from error
+        except ValueError as error:
             raise InputError(
-                f"The download from {url} has the wrong hash, so it was cut short or is another "
-                f"file: its sha256 is {actual}, not {sha256}."
-            )
-
-
-def _fetch(url: str, path: Path) -> None:
-    """Try again after a fault that may pass: a lost connection, or trouble at the server."""
-    for pause in (*PAUSES, None):
-        try:
-            with Progress("Downloading", total=1, unit_scale=True) as bar:
-                fetch = pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 20, timeout=TIMEOUT)
-                return fetch(url, str(path), None)
-        except requests.RequestException as error:
-            lost = isinstance(
-                error, requests.ConnectionError | requests.Timeout | ChunkedEncodingError
-            )
-            status = getattr(error.response, "status_code", 0)
-            if pause is None or not (lost or status >= 500):
-                raise
-            time.sleep(pause)
+                f"The download from {url} has the wrong hash. It was cut short, or is an HTML page "
+                f"or another file instead of the archive, whose sha256 is {sha256}."
+            ) from error
 
 
 def unpack(archive: Path, folder: Path) -> None:

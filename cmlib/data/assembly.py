@@ -8,7 +8,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cmlib.data.dataset import SPLITS, Dataset, Split
+from cmlib.core.interface import Split
+from cmlib.data.dataset import SPLITS, Dataset
 from cmlib.data.photos.files import Photo
 from cmlib.data.photos.pixels import with_images
 from cmlib.errors import InputError
@@ -17,7 +18,8 @@ from cmlib.errors import InputError
 def check_features(x: np.ndarray, source: object) -> np.ndarray:
     if x.ndim != 2 or not x.shape[1]:
         raise InputError(f"{source} has shape {x.shape}, but features must be (samples, width).")
-    for row, column in np.argwhere(~np.isfinite(x))[:1]:
+    if not np.isfinite(x).all():
+        row, column = np.argwhere(~np.isfinite(x))[0]
         raise InputError(f"{source}, row {row} (from 0): feature {column} is {x[row, column]}.")
     return x
 

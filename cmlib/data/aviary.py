@@ -60,6 +60,7 @@ def aviary(
         concept_names=list(TRAITS[:annotated]),
         class_names=[" ".join(words) for words in itertools.product(*NAME_PARTS)],
         world=world,
+        origin="aviary",
         pictures={
             name: partial(_picture, world, split.x)
             for name, split in {"train": train, "val": val, "test": test}.items()

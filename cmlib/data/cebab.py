@@ -56,8 +56,9 @@ def load_cebab(source: Path | None, backbone: str | None, device: str) -> Datase
     data = assemble(
         "cebab", backbone, x, c, y, rows["split"].to_numpy(), concept_names, class_names
     )
-    about = rows[ABOUT].rename(columns={"description": "text"}).groupby(rows["split"])
-    return replace(data, about={str(split): own.reset_index(drop=True) for split, own in about})
+    splits = rows[ABOUT].rename(columns={"description": "text"}).groupby(rows["split"])
+    about = {str(split): own.reset_index(drop=True) for split, own in splits}
+    return replace(data, origin="cebab", about=about)
 
 
 def _read(source: Path) -> pd.DataFrame:

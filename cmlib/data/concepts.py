@@ -1,7 +1,9 @@
 """From columns of text to concepts. A column of words becomes a group of exclusive values."""
 
 import math
+import re
 import warnings
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -30,15 +32,28 @@ def read_concepts(table: pd.DataFrame) -> tuple[list[str], np.ndarray]:
         cells = column.astype(object).map(lambda cell: "" if pd.isna(cell) else str(cell))
         cells = cells.map({cell: plain(cell).lower() for cell in cells.unique()})
         numbers = {cell: _number(cell) for cell in cells.unique()}
-        if None in numbers.values():
+        if _is_a_rating(column, numbers.values()):
+            group, block = _one_hot(str(name), cells.str.removesuffix(".0"))
+        elif None in numbers.values():
             group, block = _words(str(name), cells)
         else:
             group, block = [str(name)], _numbers(str(name), cells, cells.map(numbers).astype(float))
         names += group
         blocks.append(block)
-    for name in pd.Index(names)[pd.Index(names).duplicated()]:
-        raise InputError(f"The concept {name!r} appears twice.")
+    refuse_repeats(names, "concept")
     return names, np.hstack(blocks).astype(np.float32)
+
+
+def refuse_repeats(names: list[str], kind: str) -> None:
+    if (repeated := pd.Index(names)[pd.Index(names).duplicated()]).size:
+        raise InputError(f"The {kind} {repeated[0]!r} appears twice.")
+
+
+def _is_a_rating(column: pd.Series, numbers: Iterable[float | None]) -> bool:
+    """A pandas category whose numbers cannot be degrees of one concept, such as 1 to 5."""
+    found = {number for number in numbers if number is not None and not math.isnan(number)}
+    are_degrees = found == {-1, 1} or found == {-1} or all(0 <= number <= 1 for number in found)
+    return isinstance(column.dtype, pd.CategoricalDtype) and not are_degrees
 
 
 def _number(cell: str) -> float | None:
@@ -46,6 +61,7 @@ def _number(cell: str) -> float | None:
         return math.nan
     if cell == "inf":  # as in "inf" and "sup"
         return None
+    cell = re.sub(r"^tensor\((.*)\)$", r"\1", cell)  # as a tensor is written to a file
     try:
         return TRUTH[cell] if cell in TRUTH else float(cell.replace(",", ".").replace("−", "-"))
     except ValueError:
@@ -62,29 +78,26 @@ def _numbers(name: str, cells: pd.Series, values: pd.Series) -> np.ndarray:
                 '"unsure", leave the cell empty, or write 0.5.'
             )
         values = values.clip(lower=0)
-    for place, cell in cells[(values < 0) | (values > 1)].items():
+    if (outside := cells[(values < 0) | (values > 1)]).size:
         raise InputError(
-            f"{place}: {name} is {cell!r}, but a concept must be a number from 0 to 1, or a word. "
+            f"{outside.index[0]}: {name} is {outside.iloc[0]!r}, but a concept must be a number "
+            "from 0 to 1, or a word. "
             "To turn a measurement into concepts, compare it with a threshold and write yes or no, "
-            "or cut it into ranges and name them, such as low, normal and high. Write codes as words too."
+            "or cut it into ranges and name them, such as low, normal and high. "
+            "Write codes as words too, or in a DataFrame, make their column a category."
         )
     return values.to_numpy()[:, None]
 
 
 def _words(name: str, cells: pd.Series) -> tuple[list[str], np.ndarray]:
-    known = ~cells.isin(MISSING)
-    words = sorted(cells[known].unique(), key=natural)
+    words = sorted(set(cells) - MISSING, key=natural)
     others = [word for word in words if _number(word) is None]
     if any(_number(word) is not None and word not in (*TRUTH, NONE) for word in words):
         raise InputError(
             f"{(cells == others[0]).idxmax()}: {name} is {others[0]!r}, but other rows hold numbers. "
             "Use only numbers from 0 to 1 or only words, and leave a missing label empty."
         )
-    if len(words) > MAX_VALUES:
-        raise InputError(
-            f"{name} holds {len(words)} different words, such as {listed(words[:2])}, so it looks "
-            f"like an id or free text. A concept may have {MAX_VALUES} values."
-        )
+    names, values = _one_hot(name, cells)
     if sum(word in TRUTH for word in words) > 1:
         warnings.warn(
             f"{name} holds {listed(others)} beside yes and no, so it is read as a group of "
@@ -97,20 +110,18 @@ def _words(name: str, cells: pd.Series) -> tuple[list[str], np.ndarray]:
             "leave the cell empty.",
             stacklevel=2,
         )
+    return names, values
+
+
+def _one_hot(name: str, cells: pd.Series) -> tuple[list[str], np.ndarray]:
+    known = ~cells.isin(MISSING)
+    words = sorted(cells[known].unique(), key=natural)
+    if len(words) > MAX_VALUES:
+        raise InputError(
+            f"{name} holds {len(words)} different words, such as {listed(words[:2])}, so it looks "
+            f"like an id or free text. A concept may have {MAX_VALUES} values."
+        )
     one_hot = cells.to_numpy(object)[:, None] == np.array(words, object)
     group = name.removeprefix("concept::").replace("::", " ")
     with_gaps = np.where(known.to_numpy()[:, None], one_hot, np.nan)
     return [f"{group}::{word}" for word in words], with_gaps
-
-
-def warn_of_unlearnable(names: list[str], c: np.ndarray) -> None:
-    """A blank is a missing label. Where it was meant as "absent", nothing can be learnt."""
-    gaps = np.isnan(c)
-    empty = gaps.all(0)
-    only_ones = gaps.any(0) & ~empty & (gaps | (c == 1)).all(0)
-    for columns, problem in (
-        (empty, "These concepts have no label at all: {}."),
-        (only_ones, "These concepts are only ever 1 or empty: {}. If empty means absent, write 0."),
-    ):
-        if columns.any():
-            warnings.warn(problem.format(listed(np.array(names)[columns], 20)), stacklevel=2)

@@ -3,18 +3,16 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import pandas as pd
 import torch
 from PIL import Image
 from torch import Tensor
 
+from cmlib.core.interface import Split
+from cmlib.data.world import World
 from cmlib.errors import InputError, unknown
 from cmlib.storage import digest
-
-if TYPE_CHECKING:
-    from cmlib.data.world import World
 
 SPLITS = ("train", "val", "test")
 INCOMPLETE_CUB_GROUPS = (
@@ -34,39 +32,13 @@ def group_of(concept: str) -> str:
     return value if group == "concept" and value else group
 
 
-@dataclass(frozen=True, eq=False)
-class Split:
-    """Samples: `x`, concepts `c` (n, k) with NaN for missing, and labels `y` (n,).
-
-    `x` holds float32 features (n, d), uint8 pictures (n, 3, h, w) for a backbone, or whatever a
-    user's own model takes. It may be a `Stream`, which becomes a tensor when sent to a device.
-    """
-
-    x: Tensor
-    c: Tensor
-    y: Tensor
-
-    def __len__(self) -> int:
-        return len(self.y)
-
-    def __getitem__(self, rows: Tensor | slice) -> "Split":
-        return Split(self.x[rows], self.c[rows], self.y[rows])
-
-    def take(self, indices: Tensor) -> "Split":
-        """The same as `self[indices]`, and several times faster for a batch."""
-        return Split(*(part.index_select(0, indices) for part in (self.x, self.c, self.y)))
-
-    def to(self, device: torch.device) -> "Split":
-        parts = [self.x, self.c, self.y]
-        if device.type == "cuda" and self.x.is_cpu and self.x.nbytes < 2**28:
-            # A batch is sent from pinned memory, so that the host need not wait for the GPU.
-            return Split(*(part.pin_memory().to(device, non_blocking=True) for part in parts))
-        return Split(*(part.to(device) for part in parts))
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """What `load_dataset` returns."""
+    """What `load_dataset` returns.
+
+    A split's `x` holds float32 features (n, d), uint8 pictures (n, 3, h, w) for a backbone, or
+    whatever a user's own model takes. It may be a `Stream`, which stands in for a tensor.
+    """
 
     name: str
     train: Split
@@ -75,11 +47,12 @@ class Dataset:
     concept_names: list[str]
     class_names: list[str]
     backbone: str | None = None  # what made the features, or is to be fine-tuned on the pictures
-    world: "World | None" = None  # the distribution that a generated set was drawn from
+    world: World | None = None  # the distribution that a generated set was drawn from
     pictures: Mapping[str, Callable[[int], Image.Image]] = field(default_factory=dict)
     centre_cropped: bool = False  # whether the held-out pictures are the middles of their photos
     about: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # each sample's `text` and more
     feature_names: list[str] = field(default_factory=list)  # if `x` came from a DataFrame
+    origin: str = ""  # "aviary", "digits" or "cebab" if our own loader made it, whatever its name
 
     def __repr__(self) -> str:
         kind = f"pictures for {self.backbone}" if self.has_images else f"{self.backbone} features"
@@ -89,6 +62,10 @@ class Dataset:
             f"{len(self.groups)} groups, {len(self.train)} train / {len(self.val)} val / "
             f"{len(self.test)} test>"
         )
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.origin in ("aviary", "digits")
 
     @property
     def has_images(self) -> bool:

@@ -11,7 +11,8 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from cmlib.data.dataset import SPLITS, Dataset, Split
+from cmlib.core.interface import Split
+from cmlib.data.dataset import SPLITS, Dataset
 from cmlib.data.splits import complete_split
 
 ANNOTATED, SIZES = ("first", "second"), (4000, 1000, 4000)
@@ -28,10 +29,8 @@ def digits(seed: int = 0) -> Dataset:
     rng, splits = np.random.default_rng(seed), {}
     for name, n in zip(SPLITS, SIZES, strict=True):
         chosen = rng.choice(np.flatnonzero(home == name), (n, len(ANNOTATED) + 1))
-        x, shown = (
-            torch.tensor(rng.normal(pixels[chosen] / 16, NOISE)).float(),
-            torch.tensor(values[chosen]).long(),
-        )
+        x = torch.tensor(rng.normal(pixels[chosen] / 16, NOISE)).float()
+        shown = torch.tensor(values[chosen]).long()
         splits[name] = Split(
             x.flatten(1), F.one_hot(shown[:, :-1], BASE).flatten(1).float(), shown.sum(1)
         )
@@ -43,6 +42,7 @@ def digits(seed: int = 0) -> Dataset:
         concept_names=[f"{place}::{value}" for place in ANNOTATED for value in range(BASE)],
         class_names=[f"sum {total}" for total in range((BASE - 1) * (len(ANNOTATED) + 1) + 1)],
         pictures={name: partial(_picture, split.x) for name, split in splits.items()},
+        origin="digits",
     )
 
 

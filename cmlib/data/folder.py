@@ -12,15 +12,16 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from PIL import Image
 
 from cmlib.data.assembly import assemble, check_features
-from cmlib.data.concepts import MAX_VALUES, read_concepts, warn_of_unlearnable
+from cmlib.data.concepts import MAX_VALUES, read_concepts
 from cmlib.data.dataset import Dataset
-from cmlib.data.labels import class_rows, number_classes, unified
+from cmlib.data.doubts import warn_of_doubts
+from cmlib.data.labels import match_class_table, number_classes, unified
 from cmlib.data.photos.backbones import DEFAULT_BACKBONE, PAPER_BACKBONE
 from cmlib.data.photos.features import extract_features
 from cmlib.data.photos.files import Photo
-from cmlib.data.samples import TABLES, column_key, read_samples, visible_files
-from cmlib.data.splits import read_split
-from cmlib.data.tables import KEY_COLUMNS, read_table
+from cmlib.data.samples import TABLES, read_samples, visible_files
+from cmlib.data.splits import read_split, split_problem
+from cmlib.data.tables import KEY_COLUMNS, column_key, no_such_column, read_table
 from cmlib.errors import InputError, listed, unknown
 
 CLASS_TABLE = "class_concepts.csv"
@@ -34,19 +35,23 @@ def load_folder(
     seed: int,
     device: str,
     image_size: int | None = None,
+    label: str = "label",
+    image: str = "image",
 ) -> Dataset:
-    """`files` are the tables of samples, and `concepts` the plain columns to read as concepts."""
+    """`files` are the tables of samples. `concepts`, `label` and `image` name their columns."""
     path = next(iter(files))
-    folder, samples = path.parent, read_samples(files)
+    folder, samples = path.parent, read_samples(files, label, image)
     needs_photos = image_size is not None or not _uses_stored_features(folder, backbone)
     declared = "image" in samples
     samples = _with_image_column(samples, folder, needs_photos)
-    classes, concepts, left_out = _class_table(folder, samples, concepts)
+    _check_columns(samples, path, concepts, label, image, needs_photos)
+    classes, concepts, left_out = _class_table(folder, samples, concepts, label)
     samples, columns = _concept_columns(samples, concepts)
     unread = [name for name in samples if name not in (*KEY_COLUMNS, *columns)]
     passed_over = _passed_over(samples[unread], left_out, folder, list(files))
     for name in samples.columns.difference(unread):
-        for place in samples.index[samples[name].isna()]:
+        if samples[name].isna().any():
+            place = samples[name].isna().idxmax()
             raise InputError(f"{place}: this table lacks the column {name!r}, which another has.")
 
     labels, concept_names, c = _labels_and_concepts(samples, columns, classes)
@@ -67,9 +72,39 @@ def load_folder(
         backbone, x = backbone or PAPER_BACKBONE, image_size
     else:
         raise InputError(f"Fine-tuning needs photos, but {path} has no 'image' column.")
-    warn_of_unlearnable(concept_names, c)
     name = folder.resolve().name
-    return assemble(name, backbone, x, c, y, split, concept_names, class_names, photos)
+    data = assemble(name, backbone, x, c, y, split, concept_names, class_names, photos)
+    return warn_of_doubts(data)
+
+
+def _check_columns(
+    samples: pd.DataFrame,
+    path: Path,
+    concepts: Sequence[str],
+    label: str,
+    image: str,
+    needs_photos: bool,
+) -> None:
+    """If the label's or the photos' column is not found, say all that is wrong in one message."""
+    with_photos = [name for name in samples if _picture_names(samples[name]).size]
+    lacks_image = "image" not in samples and (image != "image" or (needs_photos and with_photos))
+    if "label" in samples and not lacks_image:
+        return
+    problems = [no_such_column(path, samples, image if "label" in samples else label)]
+    if "label" not in samples:
+        problems.append("Name the column of classes with label=, or --label on the command line.")
+    if lacks_image:
+        guess = f", such as {with_photos[0]!r}," if with_photos else ""
+        problems.append(f"Name the column of photos{guess} with image= or --image.")
+    has_concepts = any("::" in name for name in samples) or (path.parent / CLASS_TABLE).exists()
+    if not concepts and not has_concepts:
+        problems.append("Name the columns of concepts with concepts= or --concepts.")
+    raise InputError(" ".join([*problems, split_problem(samples["split"])]).strip())
+
+
+def _picture_names(cells: pd.Series) -> pd.Series:
+    endings = tuple(Image.registered_extensions())
+    return cells[cells.str.lower().str.endswith(endings, na=False)]
 
 
 def _uses_stored_features(folder: Path, backbone: str | None) -> bool:
@@ -79,17 +114,18 @@ def _uses_stored_features(folder: Path, backbone: str | None) -> bool:
 
 def _with_image_column(samples: pd.DataFrame, folder: Path, needs_photos: bool) -> pd.DataFrame:
     """A column called `path` will do for `image`, if it names pictures that are needed or there."""
-    endings = tuple(Image.registered_extensions())
-    for name in samples if "image" not in samples else []:
+    if "image" in samples:
+        return samples
+    for name in samples:
         if column_key(name) == "path":
-            pictures = samples[name][samples[name].str.lower().str.endswith(endings, na=False)]
+            pictures = _picture_names(samples[name])
             if len(pictures) and (needs_photos or os.path.isfile(folder / pictures.iloc[0])):
                 return samples.rename(columns={name: "image"})
     return samples
 
 
 def _class_table(
-    folder: Path, samples: pd.DataFrame, chosen: Sequence[str]
+    folder: Path, samples: pd.DataFrame, chosen: Sequence[str], label: str
 ) -> tuple[pd.DataFrame | None, list[str], list[str]]:
     """The class table, the chosen columns that are not in it, and those of its own left out.
 
@@ -97,7 +133,11 @@ def _class_table(
     """
     if not (folder / CLASS_TABLE).exists():
         return None, list(chosen), []
-    table = read_table(folder / CLASS_TABLE)
+    table = read_table(folder / CLASS_TABLE, label)
+    if "label" not in table:  # it may keep the usual name, though the samples do not
+        table = read_table(folder / CLASS_TABLE)
+    if "label" not in table:
+        raise InputError(no_such_column(folder / CLASS_TABLE, table, label))
     own = set(map(column_key, table)) - set(map(column_key, samples))
     if not (here := [name for name in chosen if column_key(name) in own]):
         return table, list(chosen), []
@@ -172,11 +212,11 @@ def _features(
         return backbone, _stored_features(stored[backbone], n_samples)
     if not photos:
         others = [file.name for file in folder.glob("*.np[yz]") if file not in stored.values()]
+        hint = f" To use {listed(others)}, save the array as features-<name>.npy." if others else ""
         raise InputError(
             f"{folder} has no features-{backbone}.npy, and its samples have no 'image' column to "
             f"extract them from. It has stored features for: {', '.join(stored) or 'nothing'}."
-            + f" To use {listed(others)}, save the array as features-<name>.npy."
-            * bool(others)
+            + hint
         )
     try:
         return backbone, extract_features(photos, backbone, device)
@@ -192,8 +232,7 @@ def _labels_and_concepts(
     names, values = read_concepts(samples[columns])
     if table is None:
         return unified(samples["label"])[0], names, values
-    labels, table_labels = unified(samples["label"], table.pop("label"))
-    rows = class_rows(table_labels, labels, CLASS_TABLE)
+    labels, rows = match_class_table(table.pop("label"), samples["label"], CLASS_TABLE)
     fixed_names, fixed = read_concepts(table)
     for name, cells in table.items():
         if len(table) > 3 and cells.is_unique and name not in fixed_names:
@@ -202,8 +241,8 @@ def _labels_and_concepts(
                 "gives the label away. If it is only a name, remove it.",
                 stacklevel=4,
             )
-    for name in set(fixed_names) & set(names):
-        raise InputError(f"Concept {name!r} is a column of both the samples and {CLASS_TABLE}.")
+    if both := sorted(set(fixed_names) & set(names)):
+        raise InputError(f"Concept {both[0]!r} is a column of both the samples and {CLASS_TABLE}.")
     return labels, [*fixed_names, *names], np.hstack([fixed[rows], values])
 
 

@@ -51,11 +51,14 @@ def _doubts(names: pd.Series, n_samples: int) -> list[str]:
     return doubts
 
 
-def class_rows(table_labels: pd.Series, labels: pd.Series, table_name: str) -> np.ndarray:
-    """For each sample, the row of its class in a table of concepts that are fixed per class."""
-    for place, label in table_labels[table_labels.duplicated()].items():
-        raise InputError(f"{place}: class {label!r} appears twice.")
+def match_class_table(
+    table_labels: pd.Series, labels: pd.Series, table_name: str
+) -> tuple[pd.Series, np.ndarray]:
+    """The samples' labels as the class table spells them, and each sample's row in that table."""
+    labels, table_labels = unified(labels, table_labels)
+    if (repeated := table_labels[table_labels.duplicated()]).size:
+        raise InputError(f"{repeated.index[0]}: class {repeated.iloc[0]!r} appears twice.")
     rows = pd.Index(table_labels).get_indexer(pd.Index(labels))
-    for place, label in labels[rows < 0].items():
-        raise InputError(f"{place}: {label!r} has no row in {table_name}.")
-    return rows
+    if (lacking := labels[rows < 0]).size:
+        raise InputError(f"{lacking.index[0]}: {lacking.iloc[0]!r} has no row in {table_name}.")
+    return labels, rows

@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 
 from cmlib.data.dataset import SPLITS
-from cmlib.data.splits import SPLIT_NAMES
-from cmlib.data.tables import plain, read_table
+from cmlib.data.splits import NUMBERED, SPLIT_NAMES
+from cmlib.data.tables import column_key, read_table
 from cmlib.errors import InputError, listed
 
 TABLES = (".csv", ".tsv")
@@ -48,25 +48,27 @@ def _split_of(file: Path, tables: list[Path]) -> str | None:
     return SPLIT_NAMES.get(last_word.lower())
 
 
-def read_samples(files: dict[Path, str]) -> pd.DataFrame:
+def read_samples(files: dict[Path, str], label: str, image: str) -> pd.DataFrame:
     """The tables as one, with a `split` column."""
     tables: list[pd.DataFrame] = []
     for file, split in files.items():
-        table = read_table(file)
+        table = read_table(file, label, image)
         if tables:  # letter case and spacing may differ from the first table's
             first = {column_key(name): name for name in tables[0]}
             table = table.rename(
                 columns={n: first.get(column_key(n), n) for n in table if n not in tables[0]}
             )
-            for name in table.columns[table.columns.duplicated()]:
+            if table.columns.has_duplicates:
+                name = table.columns[table.columns.duplicated()][0]
                 raise InputError(f"{file}: column {name!r} appears twice, in two spellings.")
-        marks = table.get("split", table["label"].str[:0])
-        if split:
-            for place, mark in marks[~marks.str.lower().map(SPLIT_NAMES).isin(["", split])].items():
-                raise InputError(f"{place}: split is {mark!r}, but the file's name says {split}.")
+        marks = table.get("split", pd.Series("", table.index, dtype=str))
+        agreeing = [
+            name for name, meant in (SPLIT_NAMES | NUMBERED).items() if meant in ("", split)
+        ]
+        if split and (wrong := ~marks.str.lower().isin(agreeing)).any():
+            place = wrong.idxmax()
+            raise InputError(
+                f"{place}: split is {marks[place]!r}, but the file's name says {split}."
+            )
         tables.append(table.assign(split=split or marks))
     return pd.concat(tables)
-
-
-def column_key(name: str) -> str:
-    return plain(name).lower()

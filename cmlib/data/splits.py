@@ -12,6 +12,7 @@ SPLIT_NAMES = {name: name for name in ("", *SPLITS)} | {
     "validation": "val",
     "testing": "test",
 }
+NUMBERED = {"0": "train", "1": "val", "2": "test"}  # as in CelebA and Waterbirds
 
 
 def complete_split(split: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
@@ -37,12 +38,31 @@ def complete_split(split: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
     return split
 
 
+def split_names(marks: pd.Series) -> pd.Series:
+    """Each mark as "train", "val", "test" or "". It is NaN for one that we cannot read.
+
+    With only 0 and 1, either could mean training, so numbers count only if there is a 2 as well.
+    """
+    marks = marks.str.strip().str.lower().str.removesuffix(".0")
+    return marks.map(SPLIT_NAMES | NUMBERED if {"0", "2"} <= set(marks) else SPLIT_NAMES)
+
+
+def split_problem(marks: pd.Series) -> str:
+    """A sentence on the first mark that we cannot read, or "" if there is none."""
+    unreadable = marks[split_names(marks).isna()]
+    if unreadable.empty:
+        return ""
+    return (
+        f"{unreadable.index[0]}: split is {unreadable.iloc[0]!r}, not train, val or test. Numbers "
+        "will do only if they are 0, 1 and 2, for those three in turn."
+    )
+
+
 def read_split(marks: pd.Series, y: np.ndarray, seed: int, source: object) -> np.ndarray:
     """The whole split, from what a user wrote for each sample. `source` is for errors."""
-    split = marks.str.strip().str.lower().map(SPLIT_NAMES)
-    for place, value in marks[split.isna()].items():
-        raise InputError(f"{place}: split is {value!r}, not train, val or test.")
-    complete = complete_split(split.to_numpy(str), y, seed)
+    if problem := split_problem(marks):
+        raise InputError(problem)
+    complete = complete_split(split_names(marks).to_numpy(str), y, seed)
     for name in SPLITS:
         if name not in complete:
             raise InputError(f"{source} has no {name} samples, and too few rows to draw them from.")

@@ -1,16 +1,22 @@
 """Inputs that stay in a torch Dataset, and are read a batch at a time."""
 
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Number
 from typing import Any
 
+import loky
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader
 
 from cmlib.devices import CPU, seeded
-from cmlib.errors import InputError
+from cmlib.errors import InputError, listed
 from cmlib.storage import digest
+
+MAX_WORKERS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +39,22 @@ class Stream:
     def index_select(self, dim: int, indices: Tensor) -> "Stream":
         return self[indices.cpu()]
 
-    def split(self, size: int) -> list["Stream"]:
-        return [replace(self, rows=rows) for rows in self.rows.split(size)]
+    def split(self, size: int) -> DataLoader[Tensor]:
+        return self.read(torch.arange(len(self)).split(size))
+
+    def read(self, batches: Sequence[Tensor]) -> DataLoader[Tensor]:
+        """The inputs of each batch of rows, in turn. Pictures are read ahead, by other processes."""
+        each = _Batches([self[rows] for rows in batches])
+        # Only on Linux can a worker inherit a Dataset that was defined in a notebook.
+        slow = self.dim() > 2 and len(batches) > 1 and sys.platform == "linux"
+        workers = min(loky.cpu_count(), MAX_WORKERS) if slow else 0
+        return DataLoader(
+            each,
+            batch_size=None,
+            num_workers=workers,
+            multiprocessing_context="fork" if workers else None,
+            generator=torch.Generator().manual_seed(_seed_of(each.batches[0])),
+        )
 
     @cached_property
     def _first(self) -> Tensor:
@@ -61,13 +81,18 @@ class Stream:
     def fingerprint(self) -> str:
         """A hash of every input, as its transforms make it from one fixed seed."""
         with seeded(0, CPU):
-            return digest(*(digest(batch.to(CPU)) for batch in self.split(64)))
+            return digest(*(digest(batch) for batch in self.split(64)))
 
     def _read(self, row: int) -> Tensor:
         item = self.source[row]
         is_a_row = isinstance(item, list) and all(isinstance(each, Number) for each in item)
         if isinstance(item, tuple | list) and not is_a_row:  # (input, label), as is usual
             item = item[0]
+        if isinstance(item, Mapping):
+            raise InputError(
+                f"x[{row}] is a dict, with the keys {listed(item)}. Give a Dataset whose samples are "
+                "the input alone, or a tuple that starts with it."
+            )
         try:
             x = torch.as_tensor(item)
             return x.float() if x.dtype == torch.float64 else x
@@ -79,3 +104,20 @@ class Stream:
 
     def __repr__(self) -> str:
         return f"<{len(self)} inputs from a {type(self.source).__name__}>"
+
+
+@dataclass
+class _Batches(torch.utils.data.Dataset[Tensor]):
+    batches: list[Stream]
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __getitem__(self, index: int) -> Tensor:
+        with seeded(_seed_of(self.batches[index]), CPU):
+            return self.batches[index].to(CPU)
+
+
+def _seed_of(batch: Stream) -> int:
+    """Each epoch shuffles the rows anew. So random transforms change, whichever worker runs them."""
+    return int(digest(batch.rows)[:8], 16)

@@ -22,7 +22,7 @@ def text_features(texts: Sequence[str], name: str, device: str = "auto") -> np.n
     def extract(file: Path) -> None:
         np.save(file, embed(texts, name, device))
 
-    key = digest(name, list(texts), code_version(__name__))
+    key = digest(name, list(texts), code_version(embed))
     return cached(cache_dir() / "features" / f"{key}.npy", extract, np.load)
 
 

@@ -11,7 +11,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from cmlib.data.dataset import Split
+from cmlib.core.interface import Split
 from cmlib.errors import InputError
 from cmlib.storage import digest
 

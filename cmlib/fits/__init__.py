@@ -1,6 +1,6 @@
 """The cache of fits (jobs.py), and the workers that fill it (sweeps.py)."""
 
-from cmlib.fits.jobs import Job, train
-from cmlib.fits.sweeps import train_all
+from cmlib.imports import lazily
 
-__all__ = ["Job", "train", "train_all"]
+_EXPORTS = {"cmlib.fits.jobs": ["Job", "train"], "cmlib.fits.sweeps": ["train_all"]}
+__getattr__, __dir__, __all__ = lazily(__name__, _EXPORTS)

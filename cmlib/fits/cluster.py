@@ -21,10 +21,9 @@ import torch
 
 from cmlib.devices import choose_device
 from cmlib.errors import InputError
-from cmlib.evaluation import encode_all
-from cmlib.fits.encodings import remembering
+from cmlib.evaluation import cache_features, encode_all
 from cmlib.fits.jobs import Job
-from cmlib.processes import PARENT
+from cmlib.fits.processes import PARENT
 from cmlib.progress import STATUS_FILE, Progress
 from cmlib.storage import cache_dir, digest, writing
 
@@ -180,5 +179,5 @@ def run_file(file: Path) -> None:
     model = job.result()
     if job.data.has_images:  # so that the chapter need not run the backbone
         for each in (model, *job.history().values()):
-            remembering(each, job.device)
+            cache_features(each, job.device)
             encode_all(each, job.data.train.x, job.data.val.x, job.data.test.x)

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import loky
 
-from cmlib.processes import TUNING, serve
+from cmlib.fits.processes import TUNING, serve
 from cmlib.progress import STATUS_FILE, Progress
 from cmlib.storage import cache_dir
 

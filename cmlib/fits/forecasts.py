@@ -3,11 +3,11 @@
 import time
 from collections.abc import Sequence
 
+from cmlib.core.loop import Trainer
 from cmlib.devices import choose_device, seeded
 from cmlib.fits import cluster
 from cmlib.fits.jobs import Job
-from cmlib.recipes import stages
-from cmlib.training.objective import Objective
+from cmlib.training.recipes import stages
 
 TIMED_VALUES = 16 * 3 * 299**2  # as many as 16 full-sized pictures hold
 
@@ -39,13 +39,11 @@ def _epoch_seconds(job: Job) -> float:
         size = min(size, max(TIMED_VALUES // job.data.train.x[0].numel(), 2))
     batch = job.data.train[:size].to(device)
     model = job.untrained(pretrained=False).to(device).train()
-    objective = Objective(model, job.recipe, stages(job.recipe)[0], batch.c)
+    trainer = Trainer(model, batch, batch, job.recipe, stages(job.recipe)[0])
     with seeded(0, device):
         for _ in range(2):  # the first pass warms up
             started = time.perf_counter()
-            loss = objective(batch)
-            loss.backward()
-            loss.item()  # waits for a GPU to finish
+            trainer.step(batch).item()  # waits for a GPU to finish
     per_sample = (time.perf_counter() - started) / len(batch)
     validated = len(job.data.val) / job.recipe.check_every / 3  # with no backward pass
     return per_sample * (len(job.data.train) + validated)

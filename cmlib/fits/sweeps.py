@@ -1,20 +1,32 @@
 """Many fits at once, on whatever workers there are."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
 from safetensors import safe_open
 
+from cmlib.core.interface import ConceptModel
+from cmlib.errors import InputError
 from cmlib.fits import cluster
 from cmlib.fits.cores import share
 from cmlib.fits.forecasts import forecast
 from cmlib.fits.jobs import Job, inputs_hash
-from cmlib.models import ConceptModel
 from cmlib.storage import stored
 
 WORTH_HELP = 800_000  # samples times epochs: less is done before a helper has started
+
+
+def for_each_seed(
+    jobs: Mapping[str, Job], seeds: Iterable[int], device: str
+) -> dict[tuple[str, int], Job]:
+    """Each job once for every seed, by name and seed."""
+    return {
+        (name, seed): replace(job, recipe=replace(job.recipe, seed=seed), device=device, name=name)
+        for name, job in jobs.items()
+        for seed in seeds
+    }
 
 
 def hashed_once(jobs: Sequence[Job]) -> list[Job]:
@@ -33,6 +45,19 @@ def train_all(jobs: Sequence[Job]) -> list[ConceptModel]:
         cluster.run_elsewhere(missing)
         missing = []
     # A single fit keeps a GPU busy, or every core if it has a backbone.
-    helped = all(job.where == "cpu" and not job.data.has_images for job in jobs)
+    helped = all(job.where == "cpu" and not job.is_slow for job in jobs)
     work = sum(len(job.data.train) * job.recipe.epochs for job in missing[1:])
-    return share("Fits", [job.result for job in jobs], helped, at_once=work > WORTH_HELP)
+    tasks = [partial(_named_result, job) for job in jobs]
+    return share("Fits", tasks, helped, at_once=work > WORTH_HELP)
+
+
+def _named_result(job: Job) -> ConceptModel:
+    """Among many fits, an error has to say which one it is about."""
+    which = f"{job.name or job.recipe.model!r}, seed {job.recipe.seed}"
+    try:
+        return job.result()
+    except InputError as error:
+        raise InputError(f"{which}: {error}") from error
+    except Exception as error:
+        error.add_note(f"This happened in the fit of {which}.")
+        raise

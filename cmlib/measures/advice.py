@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from cmlib.core.interface import Bottleneck, ConceptModel
 from cmlib.measures.report import Finding
-from cmlib.models import Bottleneck, ConceptModel
 
 INCOMPLETE = (
     "If accuracy with every concept corrected is too low, the concepts are incomplete: add "

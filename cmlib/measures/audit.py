@@ -13,22 +13,29 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from cmlib.core.evaluation import device_of, evaluating
+from cmlib.core.interface import Bottleneck, ConceptModel, class_logits
 from cmlib.data.dataset import Dataset
-from cmlib.devices import device_of
-from cmlib.errors import InputError
-from cmlib.evaluation import concept_auc, encode_all, evaluating
+from cmlib.data.doubts import THRESHOLD
+from cmlib.devices import seeded
+from cmlib.errors import InputError, listed
+from cmlib.evaluation import concept_auc, encode_all
 from cmlib.interventions import intervention_curve
 from cmlib.measures import budget, channels, response
 from cmlib.measures.advice import advice
 from cmlib.measures.benignity import overall
 from cmlib.measures.estimates import Estimate
-from cmlib.measures.report import Finding, Interval, Report
+from cmlib.measures.report import Finding, Report
 from cmlib.measures.response import Trial
-from cmlib.models import Bottleneck, ConceptModel
 from cmlib.progress import Progress
-from cmlib.training.cards import check_match
+from cmlib.training.checks import LOGITS, check_model, is_random, reads_logits
 
 PASSES_OF_F = 1e9  # samples × classes × groups: with more, the curve is drawn from a sample
+RANDOM = (
+    "f is random even in eval mode, so every number here includes that noise. If the cause is "
+    "F.dropout, pass it training=self.training."
+)
+ORDER = "Check the order of its classes. Its logits must be for {}, in that order."
 
 
 def audit(
@@ -39,10 +46,19 @@ def audit(
     If `model` wraps another, `original` is that one's own way from inputs to class logits. A
     wrapper that disagrees with it is refused.
     """
-    _check(model, data, original)
+    check_model(model, data)
+    if original is not None:
+        _check_the_wrapper(model, data, original)
+    with seeded(0, device_of(model)):  # for a model that is random even in eval mode
+        return _audit(model, data)
+
+
+def _audit(model: ConceptModel, data: Dataset) -> Report:
     b = encode_all(model, data.test.x)
     trial = Trial.of(model, b, data)
     metrics, notes = _metrics(trial), []
+    if is_random(model, b[:64]):
+        notes.append(RANDOM)
     if trial.balanced:
         notes.append("The classes are imbalanced, so the response is judged by balanced accuracy.")
     if gaps := data.test.c.isnan().float().mean().item():
@@ -75,11 +91,23 @@ def audit(
     }
     leaks, why = channels.leaks(side_channel, tables, data)
     harm = response.harm(trial)
+    if backwards := _far_below_chance(trial):
+        findings["response"] = harm = Finding("undetermined", "It is far below chance.")
+        notes.append(ORDER.format(listed(data.class_names)))
     if leaks is False and harm.result == "fail":
         leaks, why = None, "No probe found a leak, yet its slots serve it better than the truth."
     verdict = decide(leaks, *(finding.result for finding in findings.values()))
     findings["harm"] = harm
-    miswired = not groups["read"].any() and response.reads_logits(trial)
+    notes += more_notes
+    if backwards:
+        next_steps = [ORDER.format(listed(data.class_names))]
+    elif data.test.c.gt(0).any() and not data.test.c.ge(0.5).any():
+        next_steps = [f"No concept label is positive. {THRESHOLD}"]
+    elif not groups["read"].any() and reads_logits(model, b[:256]):
+        notes.append(f"f reads the logits. {LOGITS}")
+        next_steps = [LOGITS]
+    else:
+        next_steps = advice(verdict, findings, model, b, side_channel)
     return Report(
         verdict,
         leaks,
@@ -87,9 +115,9 @@ def audit(
         findings,
         metrics,
         {"curve": curve, **tables, "response": groups},
-        notes + more_notes + [f"f reads the logits. {response.LOGITS}"] * miswired,
+        notes,
         trivial=_no_better_than_the_commonest_class(trial),
-        advice=[response.LOGITS] if miswired else advice(verdict, findings, model, b, side_channel),
+        advice=next_steps,
     )
 
 
@@ -104,19 +132,13 @@ def decide(leaks: bool | None, sufficiency: str, localization: str, response: st
     return "inconclusive"
 
 
-def _check(model: ConceptModel, data: Dataset, original: Callable[[Tensor], Tensor] | None) -> None:
-    for method in ("encode", "intervene", "predict"):
-        if not isinstance(model, torch.nn.Module) or not callable(getattr(model, method, None)):
-            raise InputError(
-                f"A {type(model).__name__} is not a module with a method `{method}`. Wrap it in a "
-                "subclass of cmlib.ConceptModel."
-            )
-    check_match(model, data)
-    if original is None:
-        return
+def _check_the_wrapper(
+    model: ConceptModel, data: Dataset, original: Callable[[Tensor], Tensor]
+) -> None:
     x = data.test.x[:64].to(device_of(model))
     with evaluating(model):
-        ours, theirs = model.predict(encode_all(model, x)), torch.as_tensor(original(x))
+        ours = class_logits(model, encode_all(model, x)).cpu()
+        theirs = torch.as_tensor(original(x.clone())).cpu()
     if ours.shape != theirs.shape or (ours.softmax(1) - theirs.softmax(1)).abs().max() > 0.01:
         raise InputError(
             "The wrapper does not compute what the original model does: on the first test samples, "
@@ -125,7 +147,7 @@ def _check(model: ConceptModel, data: Dataset, original: Callable[[Tensor], Tens
         )
 
 
-def _metrics(trial: Trial) -> dict[str, Interval]:
+def _metrics(trial: Trial) -> dict[str, Estimate]:
     metrics = {
         "accuracy": _interval(trial.before, 0, 1),
         "full_intervention_accuracy": _interval(trial.after, 0, 1),
@@ -139,12 +161,11 @@ def _metrics(trial: Trial) -> dict[str, Interval]:
     return metrics
 
 
-def _interval(per_sample: Tensor, lowest: float, highest: float = math.inf) -> Interval:
-    estimate = Estimate.of(per_sample)
-    return Interval(estimate.value, max(estimate.low, lowest), min(estimate.high, highest))
+def _interval(per_sample: Tensor, lowest: float, highest: float = math.inf) -> Estimate:
+    return replace(Estimate.of(per_sample), limits=(lowest, highest))
 
 
-def _balanced_accuracy(trial: Trial) -> Interval:
+def _balanced_accuracy(trial: Trial) -> Estimate:
     """The mean of the classes' recalls. Only the spread within a class is noise."""
     counts = trial.y.bincount()
     recall = (trial.y.bincount(trial.before) / counts.clamp(min=1))[trial.y]
@@ -162,14 +183,23 @@ def _no_better_than_the_commonest_class(trial: Trial) -> bool:
     return plain.low <= commonest and near_chance
 
 
-def _auc(b: Bottleneck, c: Tensor) -> Interval:
+def _far_below_chance(trial: Trial) -> bool:
+    """Under half of what guessing would get, and by four standard errors. No learning does that."""
+    counts = trial.y.bincount()
+    counts = counts[counts > 0].cpu()
+    chance = 1 / len(counts)
+    error = math.sqrt(chance * (1 - chance) * (1 / counts).sum()) / len(counts)
+    return _balanced_accuracy(trial).value < min(chance / 2, chance - 4 * error)
+
+
+def _auc(b: Bottleneck, c: Tensor) -> Estimate:
     """With an interval from the spread of a bootstrap. Its draws may be smaller than the test set."""
     size = min(len(c), 2000)
     draws = torch.randint(len(c), (20, size), generator=torch.Generator().manual_seed(0))
     scores = Bottleneck.from_logits(b.logits)
     each = [concept_auc(scores[rows], c[rows]) for rows in Progress("Audit: resample", draws)]
-    found = Estimate(concept_auc(b, c), float(np.std(each, ddof=1)) * math.sqrt(size / len(c)))
-    return Interval(found.value, max(found.low, 0), min(found.high, 1))
+    error = float(np.std(each, ddof=1)) * math.sqrt(size / len(c))
+    return Estimate(concept_auc(b, c), error, limits=(0, 1))
 
 
 def _curve(model: ConceptModel, data: Dataset, b: Bottleneck, repeats: int) -> pd.DataFrame:

@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from cmlib.core.interface import ConceptModel
 from cmlib.data.dataset import Dataset
 from cmlib.data.photos.features import frozen
 from cmlib.devices import CPU, seeded
@@ -21,10 +22,10 @@ from cmlib.measures.caching import cached_table, cached_tensor
 from cmlib.measures.estimates import TOO_SMALL, Control, Estimate, judge
 from cmlib.measures.evidence import Evidence, as_features
 from cmlib.measures.handbuilt import ideal_encoder
-from cmlib.models import ConceptModel
 from cmlib.progress import Progress
-from cmlib.recipes import Recipe, build_model
-from cmlib.training import fit
+from cmlib.training.fitting import fit
+from cmlib.training.recipes import Recipe, build_model, kind_of
+from cmlib.versions import code_version
 
 Parts = Mapping[str, list[int]]  # the concepts of each group
 
@@ -41,7 +42,7 @@ def sufficiency(model: ConceptModel, data: Dataset, *, probes_only: bool = False
     without the model's own f and the witness network.
     """
     seen, features = Evidence(model, data), frozen(data)  # pictures are probed through a backbone
-    of_the_data = features.fingerprint, probes_only
+    of_the_data = features.fingerprint, probes_only, code_version(kind_of(WITNESS).build)
 
     def build() -> pd.DataFrame:
         prior = seen.given_concepts(range(len(data.concept_names)))

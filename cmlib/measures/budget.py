@@ -6,15 +6,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from cmlib.data.dataset import Dataset, Split
+from cmlib.core.interface import ConceptModel, Split
+from cmlib.data.dataset import Dataset
 from cmlib.errors import InputError
 from cmlib.evaluation import encode_all
+from cmlib.measures.arrays import replayed
 from cmlib.measures.benignity import localization, sufficiency
 from cmlib.measures.channels import joint_leakage
 from cmlib.measures.evidence import held_out, lone_classes
 from cmlib.measures.leakage import concept_leakage, task_leakage
-from cmlib.measures.stored import replayed
-from cmlib.models import ConceptModel
 
 # A probe's cost grows with samples × classes, and one is fitted for every concept or group.
 ONE_PROBE, ALL_PROBES = 6e6, 3e8

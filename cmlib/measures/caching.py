@@ -35,5 +35,5 @@ def cached_tensor(name: str, key: object, build: Callable[[], Tensor]) -> Tensor
 
 def _path(name: str, key: object, build: Callable[[], object], suffix: str) -> Path:
     parts = key if isinstance(key, tuple) else (key,)  # a tuple's repr would abridge its tensors
-    version = code_version(build.__module__)
+    version = code_version(build)
     return cache_dir() / "measures" / f"{name}-{digest(*parts, version)}{suffix}"

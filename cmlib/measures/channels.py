@@ -6,11 +6,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from cmlib.core.evaluation import evaluating
+from cmlib.core.interface import Bottleneck, ConceptModel, class_logits
 from cmlib.data.dataset import Dataset
-from cmlib.evaluation import evaluating
+from cmlib.devices import seeded
 from cmlib.measures.estimates import TOO_SMALL, Estimate
 from cmlib.measures.evidence import MIN_SAMPLES, Evidence
-from cmlib.models import Bottleneck, ConceptModel
 
 OF_THE_LABEL = 0.05  # a leak counts from this share of H(Y), or from TOO_SMALL bits if that is less
 LEAD = 0.01  # the accuracy by which a model must clearly beat the true concepts
@@ -20,11 +21,15 @@ LABELLED = 0.25  # with a smaller share of the labels, finding no leak says litt
 def has_side_channel(model: ConceptModel, b: Bottleneck, c: Tensor) -> bool:
     """Give every sample the same concepts. If f can still tell them apart, something else reaches it."""
     rows = c.nan_to_num().round()[:6]  # several, since one concept may switch the channel off
+    others = torch.arange(len(c), device=c.device).roll(1)
+
+    def answers(samples: Bottleneck, same: Tensor) -> Tensor:
+        # With the same seed, an f that is random gives each row the same noise both times.
+        with evaluating(model), seeded(0, c.device):
+            return class_logits(model, samples, same.expand_as(c)).log_softmax(1).clamp(min=-30)
+
     for same in (*rows, torch.zeros_like(rows[0]), torch.ones_like(rows[0])):
-        with evaluating(model):
-            logits = model.predict(model.intervene(b, same.expand_as(c), None))
-        p = logits.log_softmax(1).clamp(min=-30)
-        if (p - p[0]).abs().max() > 1e-2:
+        if (answers(b, same) - answers(b[others], same)).abs().max() > 1e-2:
             return True
     return False
 
@@ -37,7 +42,7 @@ def joint_leakage(model: ConceptModel, data: Dataset) -> pd.DataFrame:
     """
     seen, every = Evidence(model, data), range(len(data.concept_names))
     with evaluating(model):
-        unaided = model.predict(seen.b.to(seen.device)).float().cpu()
+        unaided = class_logits(model, seen.b.to(seen.device)).float().cpu()
     blind = seen.bits(seen.prior)
     learnt = seen.bits(seen.blend(seen.prior, [*seen.scores(seen.slots(every)), unaided])) - blind
     # Where a label is missing, the true side gets the slot, or a gap would look like a leak.

@@ -22,6 +22,7 @@ class Estimate:
     standard_error: float
     below: float = 0.0
     above: float = 0.0
+    limits: tuple[float, float] = (-math.inf, math.inf)  # what the quantity can be at all
 
     @classmethod
     def of(cls, per_sample: Tensor, below: float = 0.0, above: float = 0.0) -> "Estimate":
@@ -30,11 +31,14 @@ class Estimate:
 
     @property
     def low(self) -> float:
-        return self.value - 1.96 * self.standard_error - self.below
+        return max(self.value - 1.96 * self.standard_error - self.below, self.limits[0])
 
     @property
     def high(self) -> float:
-        return self.value + 1.96 * self.standard_error + self.above
+        return min(self.value + 1.96 * self.standard_error + self.above, self.limits[1])
+
+    def __repr__(self) -> str:
+        return f"Estimate(value={self.value}, low={self.low}, high={self.high})"
 
     def columns(self, name: str) -> dict[str, float]:
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}

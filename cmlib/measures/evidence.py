@@ -9,15 +9,17 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from cmlib.core.evaluation import device_of, evaluating
+from cmlib.core.interface import Bottleneck, ConceptModel, class_logits
 from cmlib.data.dataset import Dataset
-from cmlib.devices import device_of, one_core
+from cmlib.devices import one_core
 from cmlib.errors import InputError, listed, warn_once
-from cmlib.evaluation import encode_all, evaluating
+from cmlib.evaluation import encode_all
 from cmlib.measures import probes
 from cmlib.measures.bias import Bias
-from cmlib.models import Bottleneck, ConceptModel
+from cmlib.models.blackbox import contradictions
 from cmlib.storage import digest
-from cmlib.training.cards import check_match
+from cmlib.training.checks import check_model
 
 MIN_SAMPLES, MIN_PER_CLASS = 100, 4  # the second is an average
 
@@ -54,7 +56,7 @@ class Evidence:
     """A model's view of the held-out samples, and probes for the label on any part of it."""
 
     def __init__(self, model: ConceptModel, data: Dataset) -> None:
-        check_match(model, data)
+        check_model(model, data)
         self.data, self.device = data, device_of(model)
         self.rows, self.c, self.y = held_out(data)
         self.n_classes, self.folds = len(data.class_names), probes.stratified_folds(self.y)
@@ -70,8 +72,8 @@ class Evidence:
         """A model's bottleneck, and its logits with every concept corrected, on the CPU."""
         with nullcontext() if data.has_images else one_core(), evaluating(model):
             b = encode_all(model, data.val.x, data.test.x)[self.rows]
-            logits = model.predict(model.intervene(b, self.c.to(b.probs.device), None))
-        parts = {name: value.cpu() for name, value in vars(b).items() if isinstance(value, Tensor)}
+            logits = class_logits(model, b, self.c.to(b.probs.device))
+        parts = b.to("cpu").tensors()
         parts = {name: v.float() if v.is_floating_point() else v for name, v in parts.items()}
         for name, value in (parts | {"prediction": logits}).items():
             if (value.isnan() if name in ("logits", "prediction") else ~value.isfinite()).any():
@@ -150,8 +152,7 @@ class Evidence:
         assert self.data.concept_table is not None
         columns = [i for i in concepts if i not in blanked]
         c, table = self.c[:, columns], self.data.concept_table[:, columns]
-        contradictions = (c == 1).float() @ (1 - table).T + (c == 0).float() @ table.T
-        return self.prior.masked_fill(contradictions > 0, probes.RULED_OUT).log_softmax(1)
+        return self.prior.masked_fill(contradictions(c, table) > 0, probes.RULED_OUT).log_softmax(1)
 
     def _learnt(self, concepts: Sequence[int], blanked: Sequence[int]) -> Tensor:
         """Otherwise count the labels seen with each concept vector, and let probes fill the gaps.

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from cmlib.core.interface import Bottleneck, ConceptModel
 from cmlib.data.dataset import Dataset
 from cmlib.data.world import World
 from cmlib.measures.exact import view_information
-from cmlib.models import Bottleneck, ConceptModel
 
 
 class HandBuilt(ConceptModel):

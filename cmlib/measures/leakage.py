@@ -10,13 +10,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from cmlib.core.interface import ConceptModel
 from cmlib.data.dataset import Dataset
 from cmlib.evaluation import column_auc
 from cmlib.measures.caching import cached_table, cached_tensor
 from cmlib.measures.estimates import Estimate
 from cmlib.measures.evidence import Evidence
 from cmlib.measures.probes import FOLDS, concept_probabilities
-from cmlib.models import ConceptModel
 from cmlib.progress import Progress
 
 PAIR_COLUMNS = "learnt true leakage leakage_low leakage_high learnt_auc true_auc".split()  # noqa: SIM905

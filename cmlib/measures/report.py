@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from cmlib.errors import listed
+from cmlib.measures.estimates import Estimate
 
 MEANINGS = {
     "leak-free": "No leakage was found.",
@@ -31,15 +32,6 @@ STEPS = 8  # of the curve, at most, in the text
 
 
 @dataclass(frozen=True)
-class Interval:
-    """A value and its 95% interval, which allows for sampling noise."""
-
-    value: float
-    low: float
-    high: float
-
-
-@dataclass(frozen=True)
 class Finding:
     result: str  # pass, fail or undetermined
     reason: str
@@ -51,7 +43,7 @@ class Report:
     leaks: bool | None  # None if it could not be measured
     leak_reason: str
     findings: dict[str, Finding]  # sufficiency, localization, response and harm
-    metrics: dict[str, Interval]  # keys of METRICS; rates are fractions
+    metrics: dict[str, Estimate]  # keys of METRICS; rates are fractions
     tables: dict[str, pd.DataFrame]  # the curve, and each measure that could be taken
     notes: list[str]
     trivial: bool  # whether it is no better than always naming the commonest class
@@ -85,7 +77,7 @@ class Report:
     @property
     def reasons(self) -> list[str]:
         found = [f"{n.capitalize()}: {f.result}. {f.reason}" for n, f in self.findings.items()]
-        trivial = [TRIVIAL] * self.trivial
+        trivial = [TRIVIAL] if self.trivial else []
         return [self.leak_reason, *found, *trivial, *self.notes]
 
     def to_dict(self) -> dict[str, Any]:
@@ -98,7 +90,10 @@ class Report:
                 "reasons": self.reasons,
                 "advice": self.advice,
                 "findings": {name: asdict(finding) for name, finding in self.findings.items()},
-                "metrics": {name: asdict(interval) for name, interval in self.metrics.items()},
+                "metrics": {
+                    name: {"value": m.value, "low": m.low, "high": m.high}
+                    for name, m in self.metrics.items()
+                },
                 "tables": {name: table.to_dict("records") for name, table in self.tables.items()},
                 "summary": self.summary,
                 "unused": self.unused,

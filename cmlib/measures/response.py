@@ -1,19 +1,19 @@
 """How a model responds to corrections: to all at once, and to each group on its own."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from cmlib.data.dataset import Dataset, Split
+from cmlib.core.evaluation import evaluating
+from cmlib.core.interface import Bottleneck, ConceptModel, Split, class_logits
+from cmlib.data.dataset import Dataset
 from cmlib.errors import InputError
-from cmlib.evaluation import evaluating
 from cmlib.measures.estimates import Estimate
 from cmlib.measures.report import Finding
-from cmlib.models import Bottleneck, ConceptModel
-from cmlib.models.reuse import residual_read_once
 from cmlib.progress import Progress
+from cmlib.training.checks import LOGITS
 
 FIXED = 0.2  # the share of its correctable errors that a responsive model loses when corrected
 MIN_CORRECTABLE = 20
@@ -21,10 +21,6 @@ HARM = 0.01  # a clear loss of this much accuracy counts as harm
 UNREAD = 0.002  # f never reads a group if reversing it moves less than this much probability,
 UNREAD_NATS = 0.1  # and changes no class's log-probability by this much
 BEARS_ON = 0.3  # nats: how much a misreading must favour the wrong class, to be blamed for it
-LOGITS = (
-    "`intervene` sets `b.probs`, and never `b.logits`. If f reads logits, give it "
-    "`torch.where(b.intervened, b.probs.logit(0.01), b.logits)`."
-)
 
 
 def _is_imbalanced(data: Dataset) -> bool:
@@ -61,8 +57,8 @@ class Trial:
         balanced = _is_imbalanced(data)
         c, y = data.test.c.to(b.probs.device), data.test.y.to(b.probs.device)
         with evaluating(model):
-            guesses = _checked(model.predict(b), len(y), data, "").argmax(1)
-            corrected = model.predict(model.intervene(b, c, None))
+            guesses = _checked(class_logits(model, b), len(y), data, "").argmax(1)
+            corrected = class_logits(model, b, c)
         hint = f" It appears only after a correction, and the logit of 0 or 1 is infinite. {LOGITS}"
         corrected = _checked(corrected, len(y), data, hint)
         loss = torch.nn.functional.cross_entropy(corrected.float(), y, reduction="none")
@@ -96,12 +92,12 @@ def by_group(trial: Trial, data: Dataset, rows: Tensor) -> pd.DataFrame:
     """
     model, b, c, y = trial.model, trial.b[rows], trial.c[rows], trial.y[rows]
     found, masks = [], dict(zip(data.groups, data.membership.to(y.device), strict=True))
-    with evaluating(model), residual_read_once(model, b):
-        unaided = model.predict(b).float().log_softmax(1)
+    with evaluating(model):
+        unaided = class_logits(model, b).float().log_softmax(1)
         for group, mask in Progress("Response: group", masks.items()):
-            right = model.predict(model.intervene(b, c, mask)).argmax(1) == y
+            right = class_logits(model, b, c, mask).argmax(1) == y
             gain = Estimate.of(trial.weights[rows] * (right.float() - trial.before[rows]))
-            reverse = model.predict(model.intervene(b, 1 - b.probs.round(), mask))
+            reverse = class_logits(model, b, 1 - b.probs.round(), mask)
             reverse = reverse.float().log_softmax(1)
             moved = (reverse.exp() - unaided.exp()).abs().sum(1) / 2
             effect = (moved * trial.weights[rows]).mean().item()
@@ -110,14 +106,6 @@ def by_group(trial: Trial, data: Dataset, rows: Tensor) -> pd.DataFrame:
             read = not (effect < UNREAD and shift < UNREAD_NATS)
             found.append({"group": group, **gain.columns("gain"), "effect": effect, "read": read})
     return pd.DataFrame(found)
-
-
-def reads_logits(trial: Trial) -> bool:
-    """Whether f would notice if the encoder's scores changed, while the concepts' values did not."""
-    b = trial.b[:256]
-    with evaluating(trial.model):
-        usual, other = (trial.model.predict(each) for each in (b, replace(b, logits=-b.logits)))
-    return not torch.allclose(usual, other, atol=1e-3)
 
 
 def harm(trial: Trial) -> Finding:

@@ -1,10 +1,15 @@
-"""Concept models: plain modules that know nothing of training."""
+"""The core's models and the other published ones, each written as a user would write it."""
 
-from cmlib.models.base import Bottleneck, ConceptModel
-from cmlib.models.bottlenecks import CBM, BlackBox, DeepHybridCBM, HybridCBM, LogitCBM, MaskedModel
-from cmlib.models.embeddings import CEM, ProbCBM
-from cmlib.models.encoders import Encoder, Trunk
+from cmlib.core.interface import Bottleneck, ConceptModel
+from cmlib.core.models import CBM, CEM, Encoder, HybridCBM, Trunk
+from cmlib.models.blackbox import BlackBox, MaskedModel
+from cmlib.models.deep_hybrid import DeepHybridCBM
 from cmlib.models.images import ImageEncoder
+from cmlib.models.intcem import IntCEM
+from cmlib.models.logit import LogitCBM
+from cmlib.models.mixcem import MixCEM
+from cmlib.models.posthoc import PostHocCBM, PostHocHybridCBM
+from cmlib.models.probcbm import ProbCBM
 
 __all__ = [
     "CBM",
@@ -16,8 +21,12 @@ __all__ = [
     "Encoder",
     "HybridCBM",
     "ImageEncoder",
+    "IntCEM",
     "LogitCBM",
     "MaskedModel",
+    "MixCEM",
+    "PostHocCBM",
+    "PostHocHybridCBM",
     "ProbCBM",
     "Trunk",
 ]

@@ -1,7 +1,7 @@
 """The trunk of g when it is fine-tuned on pictures."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 import torch
@@ -36,6 +36,8 @@ class ImageEncoder(nn.Module):
 
     mean: Tensor
     std: Tensor
+    # If it is set, evaluation gets its features from this function of (encoder, pictures).
+    feature_cache: Callable[["ImageEncoder", Tensor], Tensor] | None = None
 
     def __init__(
         self,
@@ -52,7 +54,14 @@ class ImageEncoder(nn.Module):
         self.register_buffer("mean", torch.tensor(mean).float().view(3, 1, 1))
         self.register_buffer("std", torch.tensor(std).float().view(3, 1, 1))
 
+    @property
+    def trains_in_float16(self) -> bool:
+        """If so, the loop scales the loss."""
+        return half_precision(self.mean.device) == torch.float16
+
     def forward(self, x: Tensor) -> Tensor:
+        if self.feature_cache and not self.training and not torch.is_grad_enabled():
+            return self.feature_cache(self, x)
         return self.features(x)
 
     def features(self, x: Tensor) -> Tensor:
@@ -63,8 +72,10 @@ class ImageEncoder(nn.Module):
             if weight.dim() == 4:
                 weight.data = weight.data.contiguous(memory_format=layout)
 
-        half, rows = half_precision(device, self.cpu_bf16) if self.training else None, []
-        for pictures in [x] if self.training else x.split(BATCH):
+        half = half_precision(device, self.cpu_bf16) if self.training else None
+        batches = [x] if self.training else x.split(BATCH)
+        rows = []
+        for pictures in batches:
             pixels = pictures.to(device) / 255
             if self.training:
                 pixels = augment(pixels, self.smallest_crop)

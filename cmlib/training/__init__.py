@@ -1,6 +1,11 @@
-"""How a model is trained. Read loop.py first: the other files keep details out of its way."""
+"""What wraps the core's loop: presets, checks, devices, checkpoints, cards and saving."""
 
-from cmlib.evaluation import validate
-from cmlib.training.loop import fit
+from cmlib.imports import lazily
 
-__all__ = ["fit", "validate"]
+_EXPORTS = {
+    "cmlib.evaluation": ["validate"],
+    "cmlib.training.fitting": ["fit"],
+    "cmlib.training.presets": ["PRESETS", "end_to_end"],
+    "cmlib.training.recipes": ["MODELS", "Recipe", "build_encoder", "build_model"],
+}
+__getattr__, __dir__, __all__ = lazily(__name__, _EXPORTS)

@@ -7,7 +7,7 @@ from torch import nn
 from cmlib.data.dataset import Dataset
 from cmlib.data.photos.backbones import canonical
 from cmlib.errors import InputError, listed, warn_once
-from cmlib.recipes import Recipe
+from cmlib.training.recipes import Recipe
 
 
 @dataclass(frozen=True)

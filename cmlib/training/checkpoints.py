@@ -11,11 +11,15 @@ from typing import Any
 import torch
 from torch import nn
 
+from cmlib.core.evaluation import Scores
+from cmlib.core.loop import Trainer
+from cmlib.core.recipe import Recipe, Stage
 from cmlib.data.dataset import Dataset
 from cmlib.errors import InputError
-from cmlib.recipes import Recipe, Stage
 from cmlib.storage import digest, writing
-from cmlib.training.descent import Descent
+
+PARTS = ("model", "optimizer", "schedule", "scaler")  # of a Trainer: each has a state_dict
+VARIABLES = ("epoch", "steps", "best_score", "checks_since_best", "best_weights")
 
 
 class Checkpoint:
@@ -65,29 +69,32 @@ class Checkpoint:
             yield stages[self.stage]
             self.stage += 1
 
-    def restore(self, model: nn.Module, descent: Descent) -> Any:
-        """Put the stored state back, and return the loop's own variables. None if there is none."""
+    def restore(self, trainer: Trainer) -> None:
+        """Put the stored state back, if there is one."""
         stored, self.stored = self.stored, {}
         if not stored:
-            return None
-        model.load_state_dict(stored["model"])
-        descent.load_state_dict(stored["descent"])
+            return
+        for name in PARTS:
+            getattr(trainer, name).load_state_dict(stored[name])
+        for name in VARIABLES:
+            setattr(trainer, name, stored[name])
         for generator, state in zip(self.generators, stored["random"], strict=True):
             generator.set_rng_state(state)
-        return stored["variables"]
 
-    def write(self, model: nn.Module, descent: Descent, variables: tuple[Any, ...]) -> None:
+    def note_epoch(self, trainer: Trainer, scores: Scores) -> None:
+        """Add the epoch to the history, and write the file if it is time to."""
+        self.history.append({"stage": self.stage, **scores})
         if not self.path or time.monotonic() - self.written_at < self.seconds:
             return
         state = {
             "stage": self.stage,
             "history": self.history,
-            "variables": variables,
-            "model": model.state_dict(),
-            "descent": descent.state_dict(),
             "random": [generator.get_rng_state() for generator in self.generators],
+            **{name: getattr(trainer, name).state_dict() for name in PARTS},
+            **{name: getattr(trainer, name) for name in VARIABLES},
         }
-        torch.save(state, content := io.BytesIO())  # torch would not report a full disk plainly
+        content = io.BytesIO()  # Python writes the file, since torch's error hides a full disk.
+        torch.save(state, content)
         with writing(self.path) as scratch:
             scratch.write_bytes(self.heading + content.getvalue())
         self.written_at = time.monotonic()

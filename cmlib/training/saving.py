@@ -12,14 +12,20 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from cmlib.data.dataset import Dataset, Split
+from cmlib.core.interface import Split
+from cmlib.data.dataset import Dataset
 from cmlib.errors import InputError
-from cmlib.recipes import Recipe
 from cmlib.storage import writing
+from cmlib.training import attributes
 from cmlib.training.cards import Card, check_match
 from cmlib.training.factories import Factory, build
+from cmlib.training.recipes import Recipe
 
 FORMAT_VERSION = 1
+PASS_AN_INSTANCE = (
+    "If its factory reads the training data or has settings, build the model as you did for "
+    "training, and pass that: cmlib.load(path, module=Factory(data, recipe))."
+)
 
 
 def write_tensors(state: Mapping[str, Tensor], path: Path, header: str = "") -> None:
@@ -43,6 +49,8 @@ def save(model: nn.Module, path: str | os.PathLike[str], data: Dataset | None = 
     elif data:
         check_match(model, data)
     header = {"format_version": FORMAT_VERSION, **asdict(card)}
+    if card.own_module:
+        header["attributes"] = attributes.describe(model)
     with writing(Path(path).expanduser()) as scratch:
         write_tensors(model.state_dict(), scratch, json.dumps(header))
 
@@ -54,6 +62,7 @@ def load(path: str | os.PathLike[str], module: nn.Module | Factory | None = None
             header = json.loads(file.metadata()["cmlib"])
             state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         version = int(header.pop("format_version"))
+        described = header.pop("attributes", {})
         if version <= FORMAT_VERSION:
             recipes = {name: _stored_recipe(header.get(name)) for name in ("recipe", "built_by")}
             card = Card(**header | recipes)
@@ -69,11 +78,17 @@ def load(path: str | os.PathLike[str], module: nn.Module | Factory | None = None
             f"{path} holds a module of your own. Load it with cmlib.load(path, module=...), and "
             "give its class or a new instance."
         )
-    model = module if isinstance(module, nn.Module) else _blank(card, module)
+    if isinstance(module, nn.Module):
+        model = module
+    else:
+        model = _blank(card, module)
+        attributes.check_marks(model, described)
+        attributes.restore(model, described)
     try:
         model.load_state_dict(state)
     except RuntimeError as error:
-        raise InputError(f"The weights in {path} do not fit the model: {error}") from error
+        advice = f" {PASS_AN_INSTANCE}" if module is not model and module else ""
+        raise InputError(f"The weights in {path} do not fit the model: {error}{advice}") from error
     vars(model)["card"] = card
     return model.eval()
 
@@ -90,8 +105,15 @@ def _stored_recipe(settings: dict[str, Any] | None) -> Recipe | None:
 
 
 def _blank(card: Card, factory: Factory | None) -> nn.Module:
-    one = Split(torch.zeros(1, *card.input_shape), torch.zeros(1, 0), torch.zeros(1))
+    """The file holds no data, so the factory gets one sample of zeros, with the right shapes."""
+    x, c = torch.zeros(1, *card.input_shape), torch.zeros(1, len(card.concept_names))
+    one = Split(x, c, torch.zeros(1, dtype=torch.long))
     shapes = Dataset("", one, one, one, card.concept_names, card.class_names, card.backbone)
     recipe = card.built_by or card.recipe or Recipe()
-    with torch.random.fork_rng([]):
-        return build(factory, shapes, recipe, pretrained=False)
+    try:
+        with torch.random.fork_rng([]):
+            return build(factory, shapes, recipe, pretrained=False)
+    except InputError:
+        raise
+    except Exception as error:  # a user's factory can raise anything
+        raise InputError(f"Cannot build the model ({error!r}). {PASS_AN_INSTANCE}") from error

@@ -122,7 +122,7 @@ def test_an_edited_first_cell_holds_unless_a_flag_is_given(flags, folder, seen):
 
 WITH_A_HELPER = """
 import os, time, loky
-from cmlib.processes import serve
+from cmlib.fits.processes import serve
 pool = loky.get_reusable_executor(1, initializer=serve, initargs=(os.getpid(),))
 pool.submit(int).result()
 pool.submit(time.sleep, 600)

@@ -21,7 +21,7 @@ import cmlib
 from cmlib.cli import main
 from cmlib.cli.chapters import find_chapters
 from cmlib.course.explorers import drawings
-from cmlib.course.explorers.showing import VALUES
+from cmlib.explorer_views import VALUES
 
 NASTY = "<script>document.title='ran'</script>$a$&amp;"
 CHAPTERS = find_chapters()

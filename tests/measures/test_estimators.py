@@ -9,10 +9,11 @@ import torch
 
 import cmlib
 from cmlib import Bottleneck, InputError, measures
+from cmlib.core.interface import Split
 from cmlib.course import calibration
 from cmlib.course.results import stored_table
 from cmlib.data.aviary import aviary
-from cmlib.data.dataset import Dataset, Split
+from cmlib.data.dataset import Dataset
 from cmlib.measures import exact, probes
 from cmlib.measures.benignity import left_and_alone
 from cmlib.measures.estimates import Estimate, compare

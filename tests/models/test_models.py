@@ -1,4 +1,3 @@
-from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -6,10 +5,9 @@ import torch
 
 import cmlib
 from cmlib import InputError, Recipe
+from cmlib.core.models import Dropout
 from cmlib.models import MaskedModel
-from cmlib.models.encoders import Dropout
-from cmlib.models.reuse import residual_read_once
-from cmlib.recipes import MODELS
+from cmlib.training.recipes import MODELS
 
 
 def quick(data, model, **settings):
@@ -119,15 +117,8 @@ def test_a_probcbm_reads_distances_and_swaps_in_anchors(small):
     assert not torch.equal(model.train().predict(b), model.predict(b))  # it samples in training
 
 
-def test_reading_the_residual_once_changes_no_prediction_or_gradient(small):
-    model, test = quick(small, "hybrid").requires_grad_(), small.test
-
-    def outcome(shortcut):
-        b = model.encode(test.x)
-        bottlenecks = b, model.intervene(b, test.c), replace(b, residual=-b.residual)
-        with shortcut(model, b):
-            logits = torch.stack([model.predict(each) for each in bottlenecks])
-        return logits, *torch.autograd.grad(logits.square().mean(), list(model.parameters()))
-
-    torch.testing.assert_close(outcome(residual_read_once), outcome(lambda *_: nullcontext()))
-    assert "forward" not in vars(model.side_predictor)
+def test_a_hook_on_the_side_predictor_is_applied_once(small):
+    model, halved = quick(small, "hybrid"), quick(small, "hybrid")
+    model.side_predictor.register_forward_hook(lambda _, inputs, output: output / 2)
+    halved.side_predictor.weight /= 2
+    assert cmlib.intervention_curve(model, small).equals(cmlib.intervention_curve(halved, small))

@@ -8,18 +8,21 @@ import torch.nn.functional as F
 
 import cmlib
 from cmlib import PRESETS, Recipe
+from cmlib.core import Trainer
+from cmlib.core.losses import task_loss
+from cmlib.core.recipe import Stage, make_optimizer
 from cmlib.fits import Job
-from cmlib.losses import task_loss
-from cmlib.recipes import Stage
-from cmlib.training import loop, validate
-from cmlib.training.descent import Descent
-from cmlib.training.objective import Objective
+from cmlib.training import validate
 
 HYBRID = PRESETS["author_hybrid_lint"]
 
 
+def first_loss(model, batch, recipe, stage):
+    return Trainer(model, batch, batch, recipe, stage).step(batch)
+
+
 def rates(model, recipe):
-    groups = Descent(model, recipe, 1).optimizer.param_groups
+    groups = make_optimizer(model, recipe, float16=False).param_groups
     rate = {p: group["lr"] for group in groups for p in group["params"]}
     return {name: rate[p] for name, p in model.named_parameters() if name.endswith("weight")}
 
@@ -29,15 +32,15 @@ def test_a_concepts_whole_loss_is_weighted_by_absent_over_present(small):
     c = batch.c * (torch.rand(batch.c.shape) < torch.linspace(0.2, 1, 5))
     each = F.binary_cross_entropy(model.encode(batch.x).probs, c, reduction="none")
     expected = (each * (1 - c).sum(0) / c.sum(0)).mean()
-    found = Objective(model, HYBRID, Stage(0, 1, 0), c)(replace(batch, c=c))
+    found = first_loss(model, replace(batch, c=c), HYBRID, Stage(0, 1, 0))
     torch.testing.assert_close(found, expected)
 
 
 def test_l_int_can_be_taken_with_the_residual_at_zero(small):
     recipe, batch = replace(HYBRID, int_without_residual=True), small.val
     model = Job(small, recipe).untrained()
-    found = Objective(model, recipe, Stage(0, 0, 1), batch.c)(batch)
-    torch.testing.assert_close(found, F.cross_entropy(model.predictor(batch.c), batch.y))
+    expected = F.cross_entropy(model.predictor(batch.c), batch.y)
+    torch.testing.assert_close(first_loss(model, batch, recipe, Stage(0, 0, 1)), expected)
 
 
 def test_randint_can_correct_all_of_a_sample_or_none(small, monkeypatch):
@@ -51,18 +54,18 @@ def test_randint_can_correct_all_of_a_sample_or_none(small, monkeypatch):
 
 
 def test_the_rate_drops_tenfold_once_the_training_loss_has_stalled(small):
-    descent, seen = Descent(Job(small, HYBRID).untrained(), HYBRID, 1), []
-    for loss in [3, 2] + [2] * 11:
-        descent.end_epoch(loss)
-        seen.append(descent.optimizer.param_groups[0]["lr"])
+    trainer = Trainer(Job(small, HYBRID).untrained(), small.val, small.val, HYBRID, Stage(1, 1, 5))
+    seen = []
+    for loss in [3.0, 2.0] + [2.0] * 11:
+        trainer.step = lambda _, loss=loss: torch.tensor(loss)
+        trainer.run_epoch()
+        seen.append(trainer.optimizer.param_groups[0]["lr"])
     assert seen == pytest.approx([0.01] * 12 + [0.001])
 
 
 def test_it_stops_after_some_checks_without_a_lower_validation_loss(small, monkeypatch):
     losses, epochs = iter([3, 2, 2.5, 2.1, 1]), []
-    monkeypatch.setattr(
-        loop, "_validation_scores", lambda *_: {"loss": next(losses), "task_loss": 1}
-    )
+    monkeypatch.setattr(Trainer, "validate", lambda _: {"loss": next(losses)})
     recipe = replace(HYBRID, residual=4, patience=2, check_every=3)
     Job(small, recipe).run(lambda _, scores: epochs.append(scores["epoch"]))
     assert epochs[-1] == 12
@@ -91,3 +94,20 @@ def test_the_independent_cbms_predictor_can_be_fitted_to_convergence(small):
     assert losses[0]["intervention_loss"] > 4
     assert losses[1]["intervention_loss"] < 1.39  # ln 4: four species share their concepts
     assert losses[0]["concept_auc"] == losses[1]["concept_auc"]
+
+
+def test_the_probcbms_heads_learn_ten_times_as_fast_as_its_backbone(pictures):
+    recipe = PRESETS["author_probcbm_plain"]
+    found = rates(Job(pictures, recipe).untrained(), recipe)
+    assert {name.split(".")[0]: rate for name, rate in found.items()} == {
+        "encoder": 0.001,
+        "embed": 0.01,
+        "predictor": 0.01,
+    }
+
+
+def test_the_probcbms_backbone_is_frozen_for_five_epochs(pictures):
+    job, moved = Job(pictures, replace(PRESETS["author_probcbm_plain"], epochs=6)), []
+    start = job.untrained().encoder.network[0].weight
+    job.run(lambda model, _: moved.append(not torch.equal(model.encoder.network[0].weight, start)))
+    assert moved[:6] == [False] * 5 + [True]

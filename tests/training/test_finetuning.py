@@ -7,21 +7,20 @@ from PIL import Image
 
 import cmlib
 from cmlib import PRESETS, InputError, Recipe, end_to_end
+from cmlib.core import Trainer, loop
+from cmlib.core.losses import concept_loss, rarity
 from cmlib.course.study import Study
 from cmlib.data.photos import pixels
 from cmlib.data.photos.backbones import PAPER_BACKBONE, load_backbone
 from cmlib.data.photos.features import frozen
 from cmlib.fits import Job, train_all
-from cmlib.losses import concept_loss
 from cmlib.models.images import augment
-from cmlib.recipes import stages
-from cmlib.training import loop
-from cmlib.training.objective import rarity
+from cmlib.training.recipes import stages
 
 
 def quick(name, epochs=2):
     recipe = PRESETS[name] if name.startswith("author") else end_to_end(PRESETS[name])
-    return replace(recipe, epochs=epochs)
+    return replace(recipe, epochs=epochs, warmup_epochs=0)
 
 
 def test_photos_are_decoded_once_in_the_order_of_the_table(folder, pictures, cache, monkeypatch):
@@ -78,7 +77,7 @@ def test_a_killed_fit_goes_on_to_the_same_result(pictures, cache, monkeypatch, n
     job = Job(pictures, quick(name, 4), snapshots=(1,), device="cpu")
     whole, first = job.result().state_dict(), job.history()[1].state_dict()
     job.path.unlink()
-    validate, calls = loop._validation_scores, []
+    validate, calls = Trainer.validate, []
 
     def dying(*arguments):
         calls.append(1)
@@ -86,7 +85,7 @@ def test_a_killed_fit_goes_on_to_the_same_result(pictures, cache, monkeypatch, n
             raise KeyboardInterrupt
         return validate(*arguments)
 
-    monkeypatch.setattr(loop, "_validation_scores", dying)
+    monkeypatch.setattr(Trainer, "validate", dying)
     with pytest.raises(KeyboardInterrupt):
         job.result()
     torch.testing.assert_close(job.result().state_dict(), whole, rtol=0, atol=0)
@@ -115,7 +114,7 @@ def test_a_checkpoint_resumes_the_schedule_and_belongs_to_one_fit(small, tmp_pat
 
 def test_training_stops_when_patience_runs_out(small, monkeypatch):
     merits, epochs = iter([0.1, 0.5, 0.2, 0.6, 0.3, 0.3, 0.9]), []
-    monkeypatch.setattr(loop, "_merit", lambda *_: next(merits))
+    monkeypatch.setattr(loop, "merit", lambda *_: next(merits))
     Job(small, Recipe(hidden=8, patience=2)).run(lambda _, scores: epochs.append(scores["epoch"]))
     assert epochs[-1] == 6
 
@@ -170,7 +169,7 @@ def test_a_frozen_encoder_keeps_its_batch_statistics(pictures, name):
 def test_a_model_from_a_study_goes_on_training_its_backbone(pictures):
     study = Study("test", pictures, "paper", "cpu", "", n_seeds=1, epochs=1)
     (model,) = study.train({"hybrid": Recipe()}).values()
-    before, answers = model.encoder.network[0].weight.clone(), model(pictures.test.x)
+    before, answers = model.encoder.network[0].weight.clone(), model(pictures.test.x).detach()
     cmlib.fit(model, pictures, quick("hybrid_lint"))
     assert not torch.equal(model.encoder.network[0].weight, before)
     assert not torch.equal(model(pictures.test.x), answers)

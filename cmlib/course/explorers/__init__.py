@@ -3,7 +3,7 @@
 They use neither `interact` nor `Output`, which can hang a headless run.
 """
 
-from cmlib.course.explorers.intervention import InterventionExplorer
 from cmlib.course.explorers.table import Explorer
+from cmlib.explorer import InterventionExplorer
 
 __all__ = ["Explorer", "InterventionExplorer"]

@@ -10,11 +10,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cmlib.course.explorers import drawings
-from cmlib.course.explorers.showing import Shown
-from cmlib.course.explorers.views import png
+from cmlib.explorer_views import BaseExplorer, png
 
 
-class Explorer(Shown):
+class Explorer(BaseExplorer):
     """A slider for each `column=(label, start)`, over that column's values in `table`.
 
     `draw(ax, table, **values)` makes the picture for the sliders' values, and may return a

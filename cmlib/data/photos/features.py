@@ -10,7 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cmlib.data.dataset import Dataset, Split
+from cmlib.core.interface import Split
+from cmlib.data.dataset import Dataset
 from cmlib.data.photos.backbones import canonical, load_backbone
 from cmlib.data.photos.files import Photo, contents, reading, resized
 from cmlib.devices import CPU, choose_device, seeded, visiting
@@ -34,7 +35,7 @@ def cached_features(
             features = network.features(pictures())
         np.save(file, features.numpy())
 
-    path = cache_dir() / "features" / f"{digest(key, code_version(__name__))}.npy"
+    path = cache_dir() / "features" / f"{digest(key, code_version(extract_features))}.npy"
     with torch.no_grad():
         return torch.from_numpy(cached(path, extract, np.load))
 

@@ -1,5 +1,6 @@
 """Photos on disk."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -42,11 +43,33 @@ def upright(image: Image.Image) -> Image.Image:
 
 def _rgb(image: Image.Image) -> Image.Image:
     """Pillow's own conversion clips 16-bit greys, and shows what lies under transparent pixels."""
-    if image.mode.startswith("I;16"):
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode.startswith(("I", "F")):
+        image = Image.fromarray(_eight_bits(np.asarray(image), image.mode).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def _eight_bits(greys: np.ndarray, mode: str) -> np.ndarray:
+    """Greys from 0 to 255. Stretching each picture by itself would hide how bright it is."""
+    low, high = greys.min(), greys.max()
+    if mode == "F" and 0 <= low <= high <= 1:
+        return np.round(255 * greys)
+    if mode in ("F", "I") and 0 <= low <= high <= 255:
+        return greys
+    if mode == "F" or not 0 <= low <= high < 2**16:
+        raise ValueError(
+            f"its greys run from {low:g} to {high:g}, so we cannot tell what is black and what is "
+            "white. Save it with 8 bits"
+        )
+    if 0 < high < 2**14:
+        warnings.warn(
+            "Some 16-bit pictures use under a quarter of their range, so they are nearly black and "
+            "lose their contrast. A file does not say if its greys have 12 bits or are merely dark. "
+            "Rescale them, as in (greys >> 4) for 12 bits, and save them with 8 bits.",
+            stacklevel=1,
+        )
+    return greys >> 8
 
 
 def resized(image: Image.Image, size: Sequence[int]) -> np.ndarray:

@@ -11,7 +11,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cmlib.data.dataset import SPLITS, Dataset, Split
+from cmlib.core.interface import Split
+from cmlib.data.dataset import SPLITS, Dataset
 from cmlib.data.photos.files import Photo, contents, reading, resized
 from cmlib.progress import Progress
 from cmlib.storage import cache_dir, cached, digest
@@ -32,7 +33,7 @@ def _decoded(picture: Callable[[int], Image.Image], n: int, size: int, key: obje
     def load(path: Path) -> Tensor:
         return torch.from_numpy(np.memmap(path, np.uint8, "c").reshape(n, 3, size, size))
 
-    name = digest(key, size, code_version(__name__))
+    name = digest(key, size, code_version(_decoded))
     return cached(cache_dir() / "images" / f"{name}.u8", decode, load)
 
 

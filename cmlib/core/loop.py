@@ -1,0 +1,235 @@
+"""The training loop, which every model shares. Start reading at `Trainer.step`."""
+
+import copy
+import inspect
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from . import InputError
+from .evaluation import Scores, device_of, encode_all, evaluating, scores_of
+from .interface import Bottleneck, ConceptModel, Split, class_logits
+from .losses import concept_loss, decorrelation_loss, intervention_loss, rarity, task_loss
+from .recipe import Recipe, Stage, jointly, make_optimizer, make_schedule
+
+
+def train_model(
+    model: ConceptModel,
+    train: Split,
+    val: Split,
+    recipe: Recipe,
+    stages: Callable[[Recipe], list[Stage]] = jointly,
+) -> list[Scores]:
+    """Train a model in place, and return the scores of each epoch (chapter 1)."""
+    call_if_defined(model, "before_training", train, val)
+    history = []
+    for stage in stages(recipe):
+        trainer = Trainer(model, train, val, recipe, stage)
+        while not trainer.finished:
+            history.append(trainer.run_epoch())
+        trainer.restore_best_weights()
+    call_if_defined(model, "after_training", train, val)
+    model.eval()
+    return history
+
+
+class Trainer:
+    """One stage of training, an epoch at a time. Between epochs, the caller can do as it likes."""
+
+    def __init__(
+        self, model: ConceptModel, train: Split, val: Split, recipe: Recipe, stage: Stage
+    ) -> None:
+        self.model, self.recipe, self.stage = model, recipe, stage
+        self.train, self.val = train, val
+        self.device = device_of(model)
+        self.n_batches = max(math.ceil(len(train) / recipe.batch_size), min(8, len(train) // 2))
+
+        # Optional weights for rare concepts and classes
+        concept_rarity = rarity(train.c).to(self.device)
+        self.balance = concept_rarity if recipe.balance_concepts else None
+        self.concept_weights = concept_rarity if recipe.weigh_concepts else None
+        self.class_weights = weights_of_classes(model, train, recipe)
+
+        # Small gradients vanish in float16, so there a scaler multiplies the loss by a large
+        # number, and divides the gradients by it. Otherwise the scaler does nothing.
+        float16 = any(getattr(part, "trains_in_float16", False) for part in model.modules())
+        self.scaler = torch.amp.GradScaler(enabled=float16)
+        self.optimizer = make_optimizer(model, recipe, float16)
+        self.schedule = make_schedule(self.optimizer, recipe, recipe.epochs * self.n_batches)
+
+        self.epoch = 0  # the current epoch, counted from 1
+        self.steps = 0  # the steps that have been taken
+
+        # State for early stopping
+        self.best_score = -math.inf
+        self.checks_since_best = 0
+        self.best_weights: dict[str, Tensor] | None = None
+
+    def step(self, batch: Split) -> Tensor:
+        """Update the weights once, and return the loss (chapter 1)."""
+        with frozen(self.model) if self.stage.frozen_encoder else nullcontext():
+            b = self.model.encode(batch.x)  # the only pass of g: every term of the loss shares it
+        loss = self.objective(b, batch.c, batch.y)
+
+        self.optimizer.zero_grad()
+        self.scaler.scale(loss).backward()  # outside float16, this is loss.backward()
+        if self.recipe.clip:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.clip)
+        self.scaler.step(self.optimizer)  # outside float16, this is optimizer.step()
+        self.scaler.update()
+        return loss.detach()
+
+    def objective(self, b: Bottleneck, c: Tensor, y: Tensor) -> Tensor:
+        """The paper's loss (chapter 3). A term whose weight is 0 is not computed."""
+        model, recipe, stage = self.model, self.recipe, self.stage
+        L_y = L_c = L_int = b.logits.new_zeros(())
+        if stage.lambda_y:
+            randint = recipe.randint if model.training else 0
+            L_y = task_loss(model, b, c, y, randint, recipe.randint_together, self.class_weights)
+        if stage.lambda_c:
+            L_c = concept_loss(b, c, self.balance, self.concept_weights)
+        if stage.lambda_int:
+            seen = without_residual(b) if recipe.int_without_residual else b
+            L_int = intervention_loss(model, seen, c, y, self.class_weights)
+
+        loss = stage.lambda_y * L_y + stage.lambda_c * L_c + stage.lambda_int * L_int
+
+        if recipe.lambda_decorrelate:
+            loss = loss + recipe.lambda_decorrelate * decorrelation_loss(b, c)
+        if extra_loss := getattr(model, "extra_loss", None):
+            loss = loss + _call_extra_loss(extra_loss, b, c, y, self.epoch, self.steps)
+        return loss
+
+    def run_epoch(self) -> Scores:
+        """Go through the training set once, in random order, and then validate (chapter 1)."""
+        if self.epoch == 0:
+            self._calibrate()
+        self.epoch += 1
+        self.model.train()
+        losses = []
+        for batch in self.train.batches(torch.randperm(len(self.train)), self.n_batches):
+            losses.append(self.step(batch.to(self.device)))
+            self.steps += 1
+            if not isinstance(self.schedule, ReduceLROnPlateau):
+                self.schedule.step()
+
+        scores = {"epoch": self.epoch, "training_loss": torch.stack(losses).mean().item()}
+        if isinstance(self.schedule, ReduceLROnPlateau):
+            self.schedule.step(scores["training_loss"])
+        self._calibrate()
+        if self.epoch % self.recipe.check_every == 0 or self.epoch == self.recipe.epochs:
+            scores |= self.validate()
+            self._note_progress(scores)
+        return scores
+
+    def validate(self) -> Scores:
+        """The model's scores on the validation set (chapter 1)."""
+        b = encode_all(self.model, self.val.x)
+        c, y = self.val.c.to(self.device), self.val.y.to(self.device)
+        scores = scores_of(self.model, b, c, y, self.class_weights)
+        if self.recipe.stop_on == "loss":
+            with evaluating(self.model):
+                scores["loss"] = self.objective(b, c, y).item()
+        if not math.isfinite(scores["task_loss"]):
+            raise InputError(
+                f"The loss became {scores['task_loss']} in epoch {self.epoch}. Lower lr "
+                f"({self.recipe.lr}) and predictor_lr ({self.recipe.predictor_lr}), and check that "
+                "the features are finite."
+            )
+        return scores
+
+    @property
+    def finished(self) -> bool:
+        out_of_patience = 0 < self.recipe.patience <= self.checks_since_best
+        return self.epoch >= self.recipe.epochs or out_of_patience
+
+    def restore_best_weights(self) -> None:
+        if self.best_weights is not None:
+            self.model.load_state_dict(self.best_weights)
+
+    def _note_progress(self, scores: Scores) -> None:
+        score = -scores["loss"] if self.recipe.stop_on == "loss" else merit(scores, self.stage)
+        self.checks_since_best = 0 if score > self.best_score else self.checks_since_best + 1
+        self.best_score = max(self.best_score, score)
+        # Keep the last epoch that is as good as the best, give or take the validation set's own
+        # noise. The very best is usually a lucky epoch, whose weights have not settled.
+        noise = len(self.val) ** -0.5
+        if self.recipe.stop_on == "score" and score >= self.best_score - noise:
+            self.best_weights = copy.deepcopy(self.model.state_dict())
+
+    def _calibrate(self) -> None:
+        if calibrate := getattr(self.model, "calibrate", None):
+            calibrate(encode_all(self.model, self.train.x))
+
+
+def merit(scores: Scores, stage: Stage) -> float:
+    """The sum of the validation scores that this stage trains for (chapter 4).
+
+    A model without L_int is not chosen for how it responds to interventions, so it is a fair control.
+    """
+    total = 0.0
+    if stage.lambda_y or stage.lambda_int:
+        total += scores["accuracy"]
+    if stage.lambda_c and not math.isnan(scores["concept_auc"]):
+        total += scores["concept_auc"]
+    if stage.lambda_int:
+        total += scores["full_intervention_accuracy"]
+    return total
+
+
+def weights_of_classes(model: ConceptModel, train: Split, recipe: Recipe) -> Tensor | None:
+    """`recipe.class_weights` as a tensor (chapter 8)."""
+    if recipe.class_weights is None:
+        return None
+    if recipe.class_weights != "balanced":
+        return torch.tensor(recipe.class_weights, device=device_of(model))
+    with evaluating(model):
+        n_classes = class_logits(model, encode_all(model, train.x[:2])).shape[1]
+    counts = train.y.bincount(minlength=n_classes).to(device_of(model))
+    return counts.float().mean() / counts.clamp(min=1)  # every class weighs the same in total
+
+
+def without_residual(b: Bottleneck) -> Bottleneck:
+    """The same concepts, with a residual of zeros (chapter 5)."""
+    return b if b.residual is None else replace(b, residual=torch.zeros_like(b.residual))
+
+
+@contextmanager
+def frozen(model: nn.Module) -> Iterator[None]:
+    """Within the block there are no gradients, and no BatchNorm updates its statistics (chapter 1)."""
+    norms = [m for m in model.modules() if m.training and getattr(m, "track_running_stats", False)]
+    for norm in norms:
+        norm.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for norm in norms:
+            norm.train()
+
+
+def call_if_defined(model: ConceptModel, method: str, train: Split, val: Split) -> None:
+    """Call `before_training` or `after_training`, in eval mode (chapter 8)."""
+    if hasattr(model, method):
+        getattr(model.eval(), method)(train, val)
+
+
+def _call_extra_loss(
+    extra_loss: Callable[..., Tensor], b: Bottleneck, c: Tensor, y: Tensor, epoch: int, step: int
+) -> Tensor:
+    """It always gets b and c. It gets the labels, the epoch and the step if it asks for them."""
+    arguments: dict[str, int | Tensor] = {}
+    for parameter in list(inspect.signature(extra_loss).parameters.values())[2:]:
+        named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+        required = named and parameter.default is parameter.empty
+        if parameter.name in ("epoch", "step"):
+            arguments[parameter.name] = epoch if parameter.name == "epoch" else step
+        elif parameter.name == "y" or required:
+            arguments[parameter.name] = y.clone()
+    return extra_loss(b, c.clone(), **arguments)

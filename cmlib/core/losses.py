@@ -1,0 +1,93 @@
+"""The losses of "In Defense of Information Leakage in Concept-based Models" (ICML 2026).
+
+    L = L_y + λ_c L_c + λ_int L_int
+
+Why L_int gives sufficiency (chapter 3). Let C be the true concepts, and R the residual, which is
+all that f sees besides them. L_int is the cross-entropy of predicting Y from C and R, so
+
+    L_int ≥ H(Y | C, R) ≥ H(Y | C, X).
+
+The first holds because no predictor beats the true distribution, and it is an equality for the
+best f. The second holds because R is computed from the input X. So L_int reaches its minimum only
+if R tells as much about Y as X does, given C. That is sufficiency: I(Y; R | C) = I(Y; X | C).
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from . import InputError
+from .interface import Bottleneck, ConceptModel, class_logits
+
+
+def intervention_loss(
+    model: ConceptModel, b: Bottleneck, c: Tensor, y: Tensor, class_weights: Tensor | None = None
+) -> Tensor:
+    """L_int, in nats: the task loss with every concept set to its true value (chapter 3).
+
+    `b` is the encoder's output for this batch, so the cost is one more pass of f and none of g.
+    """
+    # L_int = E[ L_y( f(g(x | C := c)), y ) ]
+    corrected = class_logits(model, b, torch.as_tensor(c))  # model.predict(model.intervene(b, c))
+    return F.cross_entropy(corrected, y, class_weights)
+
+
+def task_loss(
+    model: ConceptModel,
+    b: Bottleneck,
+    c: Tensor,
+    y: Tensor,
+    randint: float = 0,
+    together: bool = False,
+    class_weights: Tensor | None = None,
+) -> Tensor:
+    """L_y: the cross-entropy of the label (chapter 1).
+
+    RandInt (chapter 5) first sets each concept to its true value with probability `randint`. With
+    `together`, one draw decides for all of a sample's concepts.
+    """
+    if not randint:
+        return F.cross_entropy(class_logits(model, b), y, class_weights)
+    draws = torch.rand_like(c[:, :1]).expand_as(c) if together else torch.rand_like(c)
+    return F.cross_entropy(class_logits(model, b, c, draws < randint), y, class_weights)
+
+
+def concept_loss(
+    b: Bottleneck, c: Tensor, balance: Tensor | None = None, weight: Tensor | None = None
+) -> Tensor:
+    """L_c: the binary cross-entropy of the concepts, over the labels that exist (chapter 1).
+
+    `balance` (k,) weighs each concept's "present" against its "absent". `weight` (k,) weighs each
+    concept's whole loss against the other concepts'.
+    """
+    labelled = ~c.isnan()
+    losses = F.binary_cross_entropy_with_logits(
+        b.logits, c.nan_to_num(), weight, reduction="none", pos_weight=balance
+    )
+    return (losses * labelled).sum() / labelled.sum().clamp(min=1)
+
+
+def rarity(c: Tensor) -> Tensor:
+    """For each concept, how many samples lack it for each one that has it (chapter 4)."""
+    absent = (1 - c).nansum(0).clamp(min=1)
+    present = c.nansum(0).clamp(min=1)
+    return absent / present
+
+
+def decorrelation_loss(b: Bottleneck, c: Tensor) -> Tensor:
+    """The mean squared correlation of each residual unit with each true concept (chapter 6).
+
+    This loss is ours, and not the paper's. It pushes the concepts out of the residual.
+    """
+    if b.residual is None:
+        raise InputError(
+            "lambda_decorrelate needs a model with a shared residual, such as a hybrid."
+        )
+    residual = _unit_variance(b.residual - b.residual.mean(0))
+    concepts = _unit_variance((c - c.nanmean(0)).nan_to_num())
+    correlations = residual.T @ concepts / len(c)  # (r, k)
+    return correlations.square().mean()
+
+
+def _unit_variance(centred: Tensor) -> Tensor:
+    return centred / (centred.square().mean(0) + 1e-6).sqrt()

@@ -1,0 +1,32 @@
+"""A Hybrid CBM with a non-linear predictor."""
+
+from torch import Tensor, nn
+
+from cmlib.core.interface import Bottleneck
+from cmlib.core.models import HybridCBM, Trunk
+from cmlib.errors import InputError
+
+
+class DeepHybridCBM(HybridCBM):
+    """A Hybrid whose f has a hidden layer, in which concepts and residual can interact."""
+
+    def __init__(
+        self,
+        encoder: Trunk,
+        k: int,
+        n_classes: int,
+        r: int,
+        dropout: float,
+        width: int,
+        sigmoid: bool = False,
+    ) -> None:
+        super().__init__(encoder, k, width, r, dropout, sigmoid)
+        self.output = nn.Linear(width, n_classes)
+
+    def predict(self, b: Bottleneck) -> Tensor:
+        return self.output(super().predict(b).relu())
+
+    def concept_weights(self) -> Tensor:
+        raise InputError(
+            "A predictor with a hidden layer has no weight for each class and concept."
+        )

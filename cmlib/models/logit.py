@@ -1,0 +1,29 @@
+"""The CBM on logits (Koh et al., 2020)."""
+
+import torch
+from torch import Tensor
+
+from cmlib.core.interface import Bottleneck
+from cmlib.core.models import CBM, Trunk
+from cmlib.models.anchors import moved_to_anchors
+
+
+class LogitCBM(CBM):
+    """A CBM whose f sees logits, so that an expert's 0 or 1 has to be put on their scale."""
+
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, encoder: Trunk, k: int, n_classes: int) -> None:
+        super().__init__(encoder, k, n_classes)
+        self.register_buffer("low", torch.zeros(k))
+        self.register_buffer("high", torch.zeros(k))
+
+    def calibrate(self, train: Bottleneck) -> None:
+        """0 will mean the 5th percentile of a concept's training logits, and 1 the 95th."""
+        self.low = train.logits.quantile(0.05, dim=0)
+        self.high = train.logits.quantile(0.95, dim=0)
+
+    def predict(self, b: Bottleneck) -> Tensor:
+        logits = moved_to_anchors(b, b.logits[..., None], self.low[:, None], self.high[:, None])
+        return self.predictor(logits[..., 0])

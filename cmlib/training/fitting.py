@@ -1,0 +1,147 @@
+"""`cmlib.fit`: the core's loop, with checks, a device, checkpoints, progress and a card around it."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from cmlib.core.evaluation import Scores, device_of, evaluating
+from cmlib.core.interface import Bottleneck, ConceptModel, Split
+from cmlib.core.loop import Trainer, call_if_defined, weights_of_classes
+from cmlib.core.losses import intervention_loss
+from cmlib.core.recipe import parameters_of, predictor_parameters
+from cmlib.data.dataset import Dataset
+from cmlib.data.streams import Stream
+from cmlib.devices import device_for, has_room, seeded, visiting
+from cmlib.evaluation import caching_features
+from cmlib.progress import Progress
+from cmlib.training.cards import leave_card
+from cmlib.training.checkpoints import Checkpoint
+from cmlib.training.checks import check_before_training, warn_if_f_reads_logits
+from cmlib.training.presets import as_recipe
+from cmlib.training.recipes import Recipe, stages
+
+EpochHook = Callable[[ConceptModel, Scores], object]
+
+
+def fit(
+    module: ConceptModel,
+    data: Dataset,
+    recipe: Recipe | str,
+    *,
+    device: str = "auto",
+    on_epoch: EpochHook | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint_seconds: float = 0,
+) -> ConceptModel:
+    """Train any module that has `encode`, `intervene` and `predict`, in place.
+
+    It comes back in eval mode, on the device it came from, at the epoch chosen on validation
+    data. `on_epoch(module, scores)` sees it after every epoch, with its validation scores. The file
+    `checkpoint` lets an interrupted call go on. It is written after an epoch, if
+    `checkpoint_seconds` have passed since the last time.
+    """
+    recipe = as_recipe(recipe)
+    check_before_training(module, data, recipe)
+    where = device_for(module, device, data.has_images)
+    saved = Checkpoint(checkpoint, checkpoint_seconds, module, data, recipe, where)
+
+    with _set_up(module, recipe, where):
+        train, val = _fed(data.train, where), _fed(data.val, where)
+        call_if_defined(module, "before_training", train, val)
+        for stage in saved.remaining(stages(recipe)):
+            trainer = Trainer(module, train, val, recipe, stage)
+            saved.restore(trainer)
+            epochs = range(trainer.epoch, recipe.epochs)
+            for epoch in Progress(f"{recipe.model}, seed {recipe.seed}: epoch", epochs):
+                if trainer.finished:
+                    break
+                with _backbone_frozen(module, epoch < recipe.warmup_epochs):
+                    scores = trainer.run_epoch()
+                if on_epoch:
+                    with evaluating(module), seeded(recipe.seed, where):  # it cannot move the fit
+                        on_epoch(module, dict(scores))
+                saved.note_epoch(trainer, scores)
+            trainer.restore_best_weights()
+        if recipe.converge_predictor:
+            converge_predictor(module, train, recipe)
+        call_if_defined(module, "after_training", train, val)
+        warn_if_f_reads_logits(module, data, recipe)
+
+    saved.discard()
+    leave_card(module, data, recipe, saved.history)
+    return module.eval()
+
+
+@contextmanager
+def _set_up(module: nn.Module, recipe: Recipe, device: torch.device) -> Iterator[None]:
+    advice = f"Lower batch_size ({recipe.batch_size}) or image_size"
+    with (
+        visiting(module, device, advice),
+        seeded(recipe.seed, device),
+        caching_features(module, None),  # its weights are about to change
+    ):
+        # In float16, the scaler skips a step that overflows. Torch takes that for our mistake.
+        warnings.filterwarnings("ignore", r"Detected call of `lr_scheduler.step\(\)` before")
+        yield
+
+
+@contextmanager
+def _backbone_frozen(module: nn.Module, frozen: bool) -> Iterator[None]:
+    weights = [p for p in parameters_of(module, "encoder.") if frozen and p.requires_grad]
+    for weight in weights:
+        weight.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for weight in weights:
+            weight.requires_grad_(True)
+
+
+def _fed(split: Split, device: torch.device) -> Split:
+    """The whole split on the device if it fits, or else one that sends a batch at a time."""
+    if has_room(split.x, device):
+        return split.to(device)
+    return _Feed(split.x, split.c, split.y, device)
+
+
+@dataclass(frozen=True, eq=False)
+class _Feed(Split):
+    device: torch.device
+
+    def batches(self, order: Tensor, count: int) -> Iterator[Split]:
+        chosen = order.tensor_split(count)
+        if isinstance(self.x, Stream):
+            inputs: Iterable[Tensor] = self.x.read(chosen)
+        else:
+            inputs = (self.x.index_select(0, rows) for rows in chosen)
+        for x, rows in zip(inputs, chosen, strict=True):
+            yield Split(self._sent(x), self._sent(self.c[rows]), self._sent(self.y[rows]))
+
+    def _sent(self, tensor: Tensor) -> Tensor:
+        if self.device.type == "cuda":  # From pinned memory, the host need not wait for the GPU.
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
+
+def converge_predictor(model: ConceptModel, train: Split, recipe: Recipe) -> None:
+    """Finish an Independent CBM's f. It reads only true concepts, so no input is needed."""
+    c, y = train.c.to(device_of(model)), train.y.to(device_of(model))
+    # Where a label is missing, f gets that concept's average.
+    average = Bottleneck.from_logits(c.nanmean(0).nan_to_num().logit(1e-6).expand_as(c))
+    class_weights = weights_of_classes(model, train, recipe)
+    weights = predictor_parameters(model, recipe)
+    optimizer = torch.optim.LBFGS(weights, max_iter=300, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        decay = recipe.weight_decay / 2 * sum(weight.square().sum() for weight in weights)
+        total = intervention_loss(model, average, c, y, class_weights) + decay
+        total.backward()
+        return total
+
+    optimizer.step(loss)

@@ -1,0 +1,225 @@
+"""`cmlib.Recipe`: the core's recipe, with what to build. `MODELS` says how to build each kind."""
+
+import math
+import numbers
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from cmlib import models
+from cmlib.core import recipe as core
+from cmlib.core.recipe import Stage, independently, jointly, sequentially
+from cmlib.data.photos.backbones import load_backbone
+from cmlib.errors import InputError, unknown
+from cmlib.models.posthoc import with_frozen_encoder
+
+if TYPE_CHECKING:
+    from cmlib.data.dataset import Dataset
+
+TUNED: Any = None  # stands for the model's own default, and is replaced by it on creation
+CHOICES = {
+    "optimizer": ("adamw", "sgd"),
+    "schedule": ("one-cycle", "constant", "plateau", "step"),
+    "stop_on": ("score", "loss"),
+    "predictor_lr_for": ("concepts", "all"),
+    "pixels": ("backbone", "author"),
+}
+MAY_BE_ZERO = ("seed", "hidden", "predictor_hidden", "patience", "warmup_epochs")
+BELOW_ONE = ("dropout", "residual_dropout", "randint", "smallest_crop")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(core.Recipe):
+    """A model and how to train it. core/recipe.py has the fields for the loss and the optimiser."""
+
+    model: str = "hybrid"  # a key of MODELS
+    seed: int = 0  # for the initial weights, the batches, dropout and RandInt
+
+    # These default to the model's own values, in MODELS
+    lambda_concept: float = TUNED
+    lr: float = TUNED
+    predictor_lr: float = TUNED
+
+    # The network
+    hidden: int = 512  # the width of g's hidden layer, or 0 for a linear g (features only)
+    residual: int = 128  # the width of the side channel (hybrid, blackbox)
+    sigmoid_residual: bool = False  # squash the side channel to between 0 and 1
+    embedding: int = 16  # the width of a concept embedding (cem, probcbm)
+    class_space: int = 128  # the width of the space in which f compares classes (probcbm)
+    predictor_hidden: int = 0  # the width of a hidden layer in f, or 0 for a linear f (hybrid)
+    hard: bool = False  # round the concepts to 0 or 1 before f (independent, sequential)
+    dropout: float = 0.5  # on g's input: frozen features get no other augmentation
+    residual_dropout: float = 0.5  # on the side channel, or on the embeddings
+    converge_predictor: bool = False  # at the end, fit f to convergence (independent)
+
+    # Fine-tuning a backbone
+    smallest_crop: float = 0.3  # the least fraction of a picture that a training crop keeps
+    pixels: str = "backbone"  # scaled as the backbone expects, or "author": mean 0.5, spread 2
+    warmup_epochs: int = 0  # the backbone stays frozen for this many epochs
+    cpu_bf16: bool = False  # fine-tune in bf16 on a CPU that has it, as a GPU always does
+    # A note that changes no training: on pictures, a chapter passes other recipes to end_to_end.
+    for_fine_tuning: bool = field(default=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.model not in MODELS:
+            raise unknown("model", self.model, MODELS)
+        defaults = SHARED_DEFAULTS | MODELS[self.model].defaults
+        for setting in fields(self):
+            value = getattr(self, setting.name)
+            if value is TUNED:
+                value = defaults.get(setting.name)
+            if setting.name != "model":
+                object.__setattr__(self, setting.name, _checked(setting.name, value, setting.type))
+        _check_combination(self)
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A row of the table of models."""
+
+    build: type[models.ConceptModel]  # called with (trunk, k, n_classes, *settings)
+    settings: tuple[str, ...]  # fields of the recipe, or the whole "recipe", or the data's "groups"
+    stages: Callable[[Recipe], list[Stage]]
+    defaults: dict[str, float]  # they override SHARED_DEFAULTS
+
+
+# The defaults were chosen on validation data: see docs/training.md.
+SHARED_DEFAULTS = {
+    name: getattr(core.Recipe, name) for name in ("lambda_concept", "lr", "predictor_lr")
+}
+EMBEDDINGS = ("embedding", "residual_dropout")
+SIDE = ("residual", "residual_dropout", "sigmoid_residual")
+MODELS = {
+    "independent": Kind(models.CBM, ("hard",), independently, {"lr": 1e-2, "predictor_lr": 6e-2}),
+    "sequential": Kind(models.CBM, ("hard",), sequentially, {"lr": 6e-3, "predictor_lr": 6e-2}),
+    "joint": Kind(models.CBM, (), jointly, {"predictor_lr": 6e-2}),
+    "logit": Kind(models.LogitCBM, (), jointly, {"predictor_lr": 3e-3}),
+    "hybrid": Kind(models.HybridCBM, SIDE, jointly, {}),
+    "cem": Kind(models.CEM, EMBEDDINGS, jointly, {"predictor_lr": 3e-3}),
+    "probcbm": Kind(
+        models.ProbCBM, ("embedding", "class_space"), sequentially, {"predictor_lr": 1e-2}
+    ),
+    "mixcem": Kind(models.MixCEM, EMBEDDINGS, jointly, {"predictor_lr": 3e-3}),
+    "intcem": Kind(models.IntCEM, (*EMBEDDINGS, "groups"), jointly, {"predictor_lr": 3e-3}),
+    "posthoc": Kind(models.PostHocCBM, ("recipe",), with_frozen_encoder, {}),
+    "posthoc_hybrid": Kind(models.PostHocHybridCBM, ("recipe",), with_frozen_encoder, {}),
+    "blackbox": Kind(models.BlackBox, SIDE, jointly, {"lambda_concept": 0, "predictor_lr": 3e-3}),
+}
+# What "hybrid" builds when its f has a hidden layer.
+DEEP_HYBRID = Kind(
+    models.DeepHybridCBM,
+    ("residual", "residual_dropout", "predictor_hidden", "sigmoid_residual"),
+    jointly,
+    {},
+)
+
+
+def kind_of(recipe: Recipe) -> Kind:
+    return DEEP_HYBRID if recipe.predictor_hidden else MODELS[recipe.model]
+
+
+def stages(recipe: Recipe) -> list[Stage]:
+    return MODELS[recipe.model].stages(recipe)
+
+
+def build_encoder(data: "Dataset", recipe: Recipe, pretrained: bool = True) -> models.Trunk:
+    """A hidden layer on features, or on pictures the data set's backbone."""
+    if not data.has_images:
+        if not isinstance(data.train.x, Tensor) or data.train.x.dim() != 2:
+            raise InputError(
+                f"The built-in models read a matrix with a row of features for each sample, but "
+                f"{data.name} has a torch Dataset or other inputs, each of shape "
+                f"{tuple(data.train.x.shape[1:])}. Give make_dataset a matrix, or train a module "
+                "of your own with cmlib.fit."
+            )
+        return models.Encoder(data.train.x, recipe.hidden, recipe.dropout)
+    backbone = load_backbone(str(data.backbone), pretrained)
+    if recipe.pixels == "author":
+        backbone = replace(backbone, mean=(0.5, 0.5, 0.5), std=(2, 2, 2))
+    width = backbone.width(data.train.x.shape[-1])
+    return models.ImageEncoder(
+        backbone.network, backbone.mean, backbone.std, width, recipe.smallest_crop, recipe.cpu_bf16
+    )
+
+
+def build_model(
+    data: "Dataset",
+    recipe: Recipe,
+    pretrained: bool = True,
+    subclass: Callable[..., models.ConceptModel] | None = None,
+) -> models.ConceptModel:
+    """The untrained module of a recipe, or a `subclass` of it that is given the same arguments."""
+    kind = kind_of(recipe)
+    available = vars(recipe) | {"recipe": recipe}
+    if "groups" in kind.settings:
+        available["groups"] = data.membership
+    encoder = build_encoder(data, recipe, pretrained)
+    k, n_classes = len(data.concept_names), len(data.class_names)
+    settings = [available[name] for name in kind.settings]
+    return (subclass or kind.build)(encoder, k, n_classes, *settings)
+
+
+def _checked(name: str, value: Any, kind: Any) -> Any:
+    """`value` as a plain `kind`, so that 5 and 5.0 make one recipe, if it is in range."""
+    if name == "class_weights":
+        return _checked_weights(value)
+    if kind is str:
+        wanted, valid = f"one of {', '.join(CHOICES[name])}", value in CHOICES[name]
+    elif kind is bool:
+        wanted, valid = "True or False", value in (True, False)
+    elif kind is int:
+        low = 0 if name in MAY_BE_ZERO else 1
+        wanted = f"a whole number from {low}"
+        valid = isinstance(value, numbers.Integral) and int(value) >= low
+    else:
+        high = 1 if name in BELOW_ONE else math.inf
+        wanted = "a number from 0" + (", and below 1" if high == 1 else "")
+        valid = isinstance(value, numbers.Real) and 0 <= float(value) < high
+    if not valid:
+        raise InputError(f"{name} must be {wanted}, not {value!r}.")
+    return kind(value)
+
+
+def _checked_weights(value: Any) -> str | tuple[float, ...] | None:
+    value = value.tolist() if hasattr(value, "tolist") else value  # a tensor or an array
+    if value in (None, "balanced"):
+        return value
+    if isinstance(value, list | tuple) and value and all(value):
+        return tuple(_checked("A class's weight", weight, float) for weight in value)
+    raise InputError(
+        f'class_weights must be "balanced" or a number above 0 for each class, not {value!r}.'
+    )
+
+
+def _check_combination(recipe: Recipe) -> None:
+    """Refuse settings that cannot work together, and warn of those that would do nothing."""
+    model, first = recipe.model, stages(recipe)[0]
+    if recipe.hard and "hard" not in MODELS[model].settings:
+        raise InputError(f"Rounding stops gradients, so a {model} model cannot be hard.")
+    for name, owner in (
+        ("predictor_hidden", "hybrid"),
+        ("int_without_residual", "hybrid"),
+        ("converge_predictor", "independent"),
+    ):
+        if getattr(recipe, name) and model != owner:
+            raise InputError(f"{name} is for the {owner} model, not the {model} one.")
+    if not first.lambda_y and not first.lambda_c:
+        problem = f"With lambda_concept=0, nothing teaches the {model} model's g. Set it above 0."
+        if model == "sequential":  # its first stage would have no loss at all
+            raise InputError(problem)
+        warnings.warn(problem, stacklevel=4)
+
+    unused = {name for kind in MODELS.values() for name in kind.settings}
+    unused -= {"recipe", "groups", *MODELS[model].settings}
+    if model in ("independent", "blackbox"):  # f never sees a predicted concept
+        unused.add("randint")
+    if not recipe.randint:
+        unused.add("randint_together")
+    if not recipe.lambda_int:
+        unused.add("int_without_residual")
+    for name in sorted(unused):
+        if (value := getattr(recipe, name)) != getattr(Recipe, name):
+            warnings.warn(f"{name}={value} does nothing in this {model} recipe.", stacklevel=4)

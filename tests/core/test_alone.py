@@ -1,0 +1,63 @@
+"""The core is small, and works in another project with nothing else of ours."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import cmlib
+from cmlib import core
+from cmlib.storage import PACKAGE
+
+ALONE = """
+import sys
+for blocked in ("cmlib", "pandas", "sklearn", "matplotlib", "PIL", "safetensors"):
+    sys.modules[blocked] = None
+
+import torch
+from copied import Encoder, HybridCBM, Recipe, Split, accuracy_curve, encode_all, train_model
+
+torch.manual_seed(0)
+traits = torch.randint(2, (3000, 5)).float()  # the last is hidden, and the label needs all five
+labels = (traits @ 2.0 ** torch.arange(5)).long()
+samples = Split(traits + 0.35 * torch.randn(3000, 5), traits[:, :4], labels)
+train, val, test = samples[:1500], samples[1500:2000], samples[2000:]
+
+model = HybridCBM(Encoder(train.x, 32, 0), 4, 32, r=8, dropout=0.2)
+train_model(model, train, val, Recipe(lambda_int=5, epochs=30, lr=0.02, predictor_lr=0.2))
+print(*accuracy_curve(model, encode_all(model, test.x), test.c, test.y))
+"""
+
+
+def test_a_copy_trains_a_hybrid_with_l_int_to_a_rising_curve(tmp_path):
+    shutil.copytree(PACKAGE / "core", tmp_path / "copied")
+    ran = subprocess.run(
+        [sys.executable, "-c", ALONE], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert ran.returncode == 0, ran.stderr
+    curve = [float(point) for point in ran.stdout.split()]
+    assert len(curve) == 5 and curve == sorted(curve)
+    assert curve[-1] > max(curve[0] + 0.15, 0.8)  # the concepts alone would allow 0.5
+
+
+def test_it_has_at_most_seven_files_and_a_thousand_lines():
+    files = list((PACKAGE / "core").glob("*.py"))
+    assert len(files) <= 7
+    assert sum(len(file.read_text("utf-8").splitlines()) for file in files) <= 1000
+
+
+@pytest.mark.parametrize("name", ["Bottleneck", "ConceptModel", "InputError", "intervention_loss"])
+def test_the_library_offers_the_cores_own_objects(name):
+    assert getattr(cmlib, name) is getattr(core, name)
+    assert cmlib.models.HybridCBM is core.HybridCBM
+
+
+def test_fit_gives_what_the_core_gives_alone(small):
+    recipe = cmlib.Recipe(model="sequential", hidden=8, epochs=2, lambda_int=1)
+    alone, wrapped = (cmlib.fits.Job(small, recipe).untrained() for _ in range(2))
+    with cmlib.devices.seeded(recipe.seed, cmlib.devices.CPU):
+        history = core.train_model(alone, small.train, small.val, recipe, core.sequentially)
+    cmlib.fit(wrapped, small, recipe)
+    assert alone(small.test.x).equal(wrapped(small.test.x))
+    assert [epoch["accuracy"] for epoch in history] == [e["accuracy"] for e in wrapped.card.history]

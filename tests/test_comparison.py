@@ -1,0 +1,146 @@
+import os
+import shutil
+import subprocess
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+import cmlib
+from cmlib import InputError, Recipe
+from cmlib.models import CEM, HybridCBM
+from cmlib.training.recipes import build_model
+
+QUICK = Recipe(hidden=16, epochs=3, lambda_concept=1)
+
+
+class Unchanged(HybridCBM):
+    pass
+
+
+class Contrary(HybridCBM):
+    def extra_loss(self, b, c, y):  # it needs the label, to undo L_y
+        return -torch.nn.functional.cross_entropy(self.predict(b), y)
+
+
+def test_presets_subclasses_and_factories_are_compared_alike(small, tmp_path):
+    methods = {
+        "recipe": QUICK,
+        "subclass": (Unchanged, QUICK),
+        "factory": (lambda data, recipe: build_model(data, recipe), QUICK),
+        "50% & more_": (Contrary, QUICK),
+    }
+    found = cmlib.compare(small, methods, seeds=2)
+    assert len(found.results) == 8 and len(found.curves) == 8 * 6
+    results = found.results.set_index("model")
+    for same in ("subclass", "factory"):
+        np.testing.assert_array_equal(results.loc[same], results.loc["recipe"])
+    losses = [found.models[name, 0].card.history[-1]["training_loss"] for name in methods]
+    assert losses[-1] < 1 < losses[0]
+
+    found.plot().savefig(tmp_path / "curves.pdf")
+    assert (tmp_path / "curves.pdf").read_bytes().startswith(b"%PDF")
+    accuracy = 100 * results.loc["recipe", "accuracy"]
+    assert rf"& {accuracy.mean():.1f} $\pm$ {accuracy.std():.1f} &" in found.to_latex()
+    assert r"50\% \& more\_ &" in found.to_latex()
+
+
+def test_a_method_that_cannot_be_built_is_explained(small, untrained):
+    class Mine(CEM):
+        pass
+
+    with pytest.raises(InputError, match="builds a HybridCBM, which Mine is not"):
+        cmlib.compare(small, {"mine": Mine})
+    with pytest.raises(InputError, match="class and not a model"):
+        cmlib.compare(small, {"mine": untrained["joint"]})
+
+
+def test_a_policy_can_be_a_function(small):
+    model = cmlib.train(small, replace(QUICK, lambda_int=5, epochs=10))
+    found = cmlib.intervention_curve(model, small, lambda b: torch.arange(5.0).expand_as(b.probs))
+    last = model.intervene(model.encode(small.test.x), small.test.c, small.membership[-1])
+    expected = (model.predict(last).argmax(1) == small.test.y).float().mean().item()
+    assert found["accuracy"][1] == pytest.approx(expected)
+    with pytest.raises(InputError, match=r"A policy must return .*\(300, 5\)"):
+        cmlib.intervention_curve(model, small, lambda b: b.probs[0])
+
+
+def test_class_weights_move_the_answers(small):
+    recipe = replace(QUICK, class_weights=np.eye(128)[7] * 1000 + 1, epochs=10)
+    assert (cmlib.train(small, recipe)(small.test.x).argmax(1) == 7).float().mean() > 0.3
+    with pytest.raises(InputError, match="has 2 numbers, but aviary has 128 classes"):
+        cmlib.train(small, replace(QUICK, class_weights=[1, 2]))
+    with pytest.raises(InputError, match="class_weights must be"):
+        Recipe(class_weights="equal")
+
+
+class Own(cmlib.ConceptModel):
+    def __init__(self, width=5, classes=128):
+        super().__init__()
+        self.g, self.predictor = torch.nn.Linear(32, width), torch.nn.Linear(width, classes)
+
+    def encode(self, x):
+        return cmlib.Bottleneck.from_logits(self.g(x))
+
+    def predict(self, b):
+        return self.predictor(b.probs)
+
+
+class WithAHead(HybridCBM):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.head = torch.nn.Linear(self.side_predictor.in_features, 1)
+
+    def extra_loss(self, b, c):
+        return self.head(b.residual).square().mean()
+
+
+@pytest.mark.parametrize("factory", [Own, partial(Own, width=5), lambda k=5: Own(k), WithAHead])
+def test_an_ordinary_factory_is_trained_saved_and_loaded(factory, small, tmp_path):
+    model = cmlib.compare(small, {"mine": (factory, QUICK)}, seeds=1).models["mine", 0]
+    cmlib.save(model, tmp_path / "model")
+    again = cmlib.load(tmp_path / "model", module=factory)
+    assert type(again) is type(model) and again(small.test.x).equal(model(small.test.x))
+
+
+def test_seeds_never_share_a_module(small):
+    module = Own()
+    before = module.g.weight.clone()
+    first, second = cmlib.compare(small, {"": (lambda: module, QUICK)}, seeds=2).models.values()
+    assert not first.g.weight.equal(second.g.weight) and module.g.weight.equal(before)
+    with pytest.raises(InputError, match=r"must take \(data, recipe\) or nothing"):
+        cmlib.compare(small, {"": lambda width: Own(width)})
+
+
+def test_any_name_reaches_the_legend_and_the_table(small):
+    found = cmlib.compare(small, {"_β ≥ 1": QUICK}, seeds=1)
+    assert found.plot().axes[0].get_legend().get_texts()[0].get_text().strip() == "_β ≥ 1"
+    assert r"\_$\beta$ $\ge$ 1 &" in found.to_latex()
+
+
+def test_an_infinite_score_goes_first(small):
+    model = cmlib.train(small, QUICK)
+    found, expected = (
+        cmlib.intervention_curve(model, small, lambda b, s=scores: torch.tensor([s] * len(b.probs)))
+        for scores in ([-np.inf, 1, 2, 3, np.inf], [0, 1, 2, 3, 4])
+    )
+    assert found.equals(expected)
+
+
+@pytest.mark.slow
+def test_latex_typesets_the_table_with_every_name(small, tmp_path):
+    if not shutil.which("pdflatex") and not os.environ.get("CMLIB_TEST_LATEX"):
+        pytest.skip("there is no pdflatex")
+    names = ["[first] 50% & more_", "*second", r"λ_c ≥ 1 {\input} ~^#$", "naïve <β> Δ→ω"]
+    table = cmlib.compare(small, dict.fromkeys(names, QUICK), seeds=2).to_latex()
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}\tiny "
+    (tmp_path / "paper.tex").write_text(start + table + r"\end{document}", "utf-8")
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout
+    text = subprocess.check_output(
+        ["pdftotext", "-layout", "paper.pdf", "-"], cwd=tmp_path
+    ).decode()
+    assert text.count("±") == 4 * len(names) and "50% & more" in text and "*second" in text
