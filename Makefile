@@ -11,7 +11,7 @@ NEW_ENOUGH := -c "import sys; sys.exit(sys.version_info < (3, 11, 4))"
 DATASET ?= cub
 BACKBONE ?= torchvision-resnet18
 
-.PHONY: figures notebooks site test lint benchmark gpu lab env
+.PHONY: figures notebooks site test test-quick lint benchmark gpu lab env
 
 figures: $(COURSE)  ## run the course; ARGS="04 --dataset cub" goes to `cmlib run`
 	$(RUN) cmlib run $(ARGS)
@@ -30,12 +30,15 @@ benchmark: $(DEV)  ## every speed target; DATASET is cub or a dataset folder wit
 	$(RUN) benchmarks $(DATASET) $(ARGS)
 
 gpu: $(DEV)  ## on a CUDA machine: its tests, its benchmarks, and the main table in the paper profile
-	$(RUN) pytest tests/test_devices.py
+	$(RUN) pytest tests/test_gpu.py
 	$(RUN) benchmarks $(DATASET) --only gpu_step gpu_small_fits
 	$(RUN) cmlib run 04 --profile paper -p main_only True --device cuda --dataset $(DATASET) --backbone $(BACKBONE) $(ARGS)
 
 test: lint  ## every check; pytest includes every notebook in the smoke profile
 	$(RUN) pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+test-quick: $(DEV)  ## the tests that need no kernel, browser or download, and are fast
+	$(RUN) pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not slow"
 
 lint: $(DEV)
 	$(RUN) ruff check .

@@ -10,12 +10,11 @@ from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
-from cmlib.training.descent import Descent
-from cmlib.training.objective import Objective
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.timing import in_turn
 from cmlib import PRESETS, Dataset
+from cmlib.core import Trainer
 from cmlib.core.interface import Split
 from cmlib.data.photos import features
 from cmlib.data.photos.backbones import load_backbone
@@ -25,7 +24,7 @@ from cmlib.models.images import BATCH
 from cmlib.training.recipes import build_model, stages
 
 
-def _step(lambda_int: float, n: int, size: int, device: str = "cpu") -> Callable[[], None]:
+def _step(lambda_int: float, n: int, size: int, device: str = "cpu") -> Callable[[], object]:
     """One training step of the paper profile's Hybrid, on random pictures."""
     x = torch.randint(256, (n, 3, size, size), dtype=torch.uint8)
     batch = Split(x, torch.rand(n, 22).round(), torch.randint(200, (n,))).to(torch.device(device))
@@ -33,9 +32,7 @@ def _step(lambda_int: float, n: int, size: int, device: str = "cpu") -> Callable
     data = Dataset("random", batch, batch, batch, names[:22], names, "resnet18")
     recipe = replace(PRESETS["author_hybrid"], lambda_int=lambda_int)
     model = build_model(data, recipe, pretrained=False).to(device).train()
-    objective = Objective(model, recipe, stages(recipe)[0], batch.c)
-    descent = Descent(model, recipe, n_batches=1)
-    return lambda: descent.step(objective(batch))
+    return partial(Trainer(model, batch, batch, recipe, stages(recipe)[0]).step, batch)
 
 
 def l_int_cost(_: Dataset) -> Iterator[str]:
@@ -79,8 +76,10 @@ def gpu_step(_: Dataset) -> Iterator[str]:
     layout = {"device": "cuda", "memory_format": torch.channels_last}
     network = load_backbone("resnet18", pretrained=False).network.to(**layout).train()
     x, y = torch.randn(64, 3, 299, 299).to(**layout), torch.randint(200, (64,)).cuda()
-    optimizer = torch.optim.SGD(network.parameters(), 0.01, momentum=0.9, fused=True)
     half = half_precision(x.device)  # the same mixed precision as ours
+    optimizer = torch.optim.SGD(
+        network.parameters(), 0.01, momentum=0.9, fused=half != torch.float16
+    )
     scaler = torch.amp.GradScaler(enabled=half == torch.float16)
 
     def bare() -> None:

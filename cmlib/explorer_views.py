@@ -4,12 +4,14 @@ import base64
 import io
 import itertools
 import json
+import sys
 from collections.abc import Callable, Mapping
 from html import escape
 from typing import Any
 
 import ipywidgets
 import torch
+from IPython.core.getipython import get_ipython
 from IPython.display import display
 from matplotlib.figure import Figure
 from PIL import Image
@@ -27,6 +29,7 @@ Row = tuple[str, float, str]  # a name, a value from -1 to 1, and a colour
 SAMPLES, MAX_CONCEPTS = 4, 5
 POSITIONS = (0.0, torch.nan, 1.0)  # absent, the model's own guess, present
 
+WIDGET = "application/vnd.jupyter.widget-view+json"
 STILL = "An explorer. Run the cell to use it."
 VALUES = "text/x-cmlib-explorer"  # an output that holds what the site needs to bring it to life
 
@@ -40,8 +43,8 @@ ASLEEP = """\
 .jp-OutputArea:has(.cmlib-awake) .jp-OutputArea-child:has(.cmlib-asleep) + .jp-OutputArea-child
 { display: none }
 </style>
-<p class="cmlib-asleep"><b>Below is a picture of the explorer.</b> To wake its sliders, choose
-<i>Run</i>, and then <i>Run All Cells</i>.</p>"""
+<p class="cmlib-asleep"><b>Below is a picture of the explorer.</b> To wake its sliders, if
+they are not above it, choose <i>Run</i>, and then <i>Run All Cells</i>.</p>"""
 
 
 class BaseExplorer:
@@ -64,8 +67,17 @@ class BaseExplorer:
 
     def _ipython_display_(self) -> None:
         self.widget.add_class("cmlib-awake")
-        live = self.widget._repr_mimebundle_() | {"text/plain": ""}
-        display(live, {"text/html": ASLEEP}, self._repr_mimebundle_(), raw=True)
+        view = {"model_id": self.widget.model_id, "version_major": 2, "version_minor": 0}
+        live, still = {WIDGET: view, "text/plain": ""}, self._repr_mimebundle_()
+        if _is_colab_or_vs_code():  # given both in one output, they show the one that they can
+            display(live | still, raw=True)
+        else:
+            display(live, {"text/html": ASLEEP}, still, raw=True)
+
+
+def _is_colab_or_vs_code() -> bool:
+    in_vs_code = "__vsc_ipynb_file__" in getattr(get_ipython(), "user_ns", {})
+    return in_vs_code or "google.colab" in sys.modules
 
 
 def as_text(text: str) -> str:

@@ -135,7 +135,7 @@ def _is_our_figure(png: Path) -> bool:
 
 
 def _released_notebooks(folder: Path) -> list[Path]:
-    notebooks = folder.glob("*.ipynb") if folder.name == "executed" else []
+    notebooks = folder.glob("[!.]*.ipynb") if folder.name == "executed" else []
     return [path for path in notebooks if _holds(path, '"papermill": {', '"output_path"')]
 
 

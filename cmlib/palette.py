@@ -25,7 +25,6 @@ MODELS = {
     "hybrid_tuned": ("Hybrid, tuned, no L_int", "#009E73", "P"),
     "hybrid_lint": ("Hybrid + L_int", "#D55E00", "o"),
     "hybrid_randint": ("Hybrid + RandInt", "#DDAA33", "^"),
-    "logit_lint": ("Joint CBM on logits + L_int", "#661100", "o"),
     "mixcem": ("MixCEM", "#56B4E9", "D"),
     "intcem": ("IntCEM", "#E69F00", "P"),
     "posthoc": ("Post-hoc CBM", "#88CCEE", "X"),

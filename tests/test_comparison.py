@@ -4,6 +4,7 @@ import subprocess
 from dataclasses import replace
 from functools import partial
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import torch
@@ -144,3 +145,58 @@ def test_latex_typesets_the_table_with_every_name(small, tmp_path):
         ["pdftotext", "-layout", "paper.pdf", "-"], cwd=tmp_path
     ).decode()
     assert text.count("±") == 4 * len(names) and "50% & more" in text and "*second" in text
+
+
+def test_validation_data_is_scored_without_the_test_split(small):
+    poisoned = replace(small, test=replace(small.test, x=small.test.x * torch.nan))
+    found = cmlib.compare(poisoned, {"mine": QUICK}, seeds=1, split="val")
+    expected = cmlib.training.validate(found.models["mine", 0], small.val)["accuracy"]
+    assert found.results["accuracy"].item() == pytest.approx(expected)
+    assert found.plot().axes[0].get_ylabel() == "Validation accuracy (%)"
+    with pytest.raises(InputError, match="Unknown split 'valid'"):
+        cmlib.compare(small, {"mine": QUICK}, split="valid")
+
+
+def test_trained_models_are_scored_as_they_are(small):
+    mine = [cmlib.train(small, replace(QUICK, seed=seed)) for seed in range(2)]
+    found = cmlib.compare(small, {"mine": mine, "recipe": QUICK, "one": mine[0]}, seeds=2)
+    results = found.results.set_index("model")
+    assert results.index.tolist() == ["mine", "mine", "recipe", "recipe", "one"]
+    np.testing.assert_array_equal(results.loc["mine"], results.loc["recipe"])
+    assert found.models["mine", 1] is mine[1]
+
+
+def test_a_method_that_diverges_is_named(small):
+    with pytest.raises(InputError, match="'wild', seed 0: The loss became"):
+        cmlib.compare(small, {"tame": QUICK, "wild": replace(QUICK, lr=1e30)}, seeds=1)
+
+
+@pytest.mark.parametrize("seeds", ["42", b"42", 2.5, [1, "2"], None])
+def test_seeds_that_are_no_whole_numbers_are_refused(small, seeds):
+    with pytest.raises(InputError, match="seeds must be a count"):
+        cmlib.compare(small, {"mine": QUICK}, seeds=seeds)
+
+
+def test_many_methods_look_different_in_our_style_and_in_the_callers(small, untrained):
+    names = ["hybrid_lint", "logit", "cem_plain", *"abcdefghi"]
+    found = cmlib.compare(small, {name: [untrained["joint"]] for name in names})
+    assert len({line.get_color() for line in found.plot().axes[0].lines[:12]}) == 12
+
+    with plt.rc_context(
+        {"axes.prop_cycle": plt.cycler(color=["red", "blue"]), "axes.labelsize": 21}
+    ):
+        figure, ax = plt.subplots()
+        before = dict(plt.rcParams)
+        assert found.plot(ax=ax) is figure and dict(plt.rcParams) == before
+    assert [line.get_color() for line in ax.lines[:2]] == ["red", "blue"]
+    assert ax.xaxis.label.get_size() == 21
+    plt.close(figure)
+
+
+def test_a_latex_table_takes_a_caption_and_can_leave_names_alone(small, untrained):
+    found = cmlib.compare(small, {r"$\alpha_1$": [untrained["joint"]] * 2})
+    assert found.to_latex().startswith(r"\begin{tabular}")
+    assert r"\caption{50\% more}" in found.to_latex(caption="50% more")
+    raw = found.to_latex(caption=r"\emph{Ours}", escape=False)
+    assert r"\caption{\emph{Ours}}" in raw and r"$\alpha_1$ &" in raw
+    assert r"(\%)" in raw and "±" not in raw

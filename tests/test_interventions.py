@@ -107,3 +107,15 @@ def test_a_missing_label_never_becomes_a_wrong_answer(gap):
     answers = expert_answers(c, [[0, 1, 2]], 1, torch.Generator().manual_seed(0))
     assert torch.equal(answers.isnan(), c.isnan())
     assert (answers[1:].sum(1) == 1).all() and (answers[1:] != c[1:]).any(1).all()
+
+
+def test_an_adaptive_policy_is_asked_again_after_each_correction(data):
+    def policy(b):  # first d, and once d is known, c. Asked only once, it would put c last.
+        knows_d = b.intervened[:, 4:].float()
+        return torch.tensor([1.0, 2, 0, 0, 9]) + knows_d * torch.tensor([0.0, 0, 0, 5, 0])
+
+    once, again = (
+        cmlib.intervention_curve(Needs([3]), data, policy, adaptive=adaptive)["accuracy"].tolist()
+        for adaptive in (False, True)
+    )
+    assert (once, again) == ([0, 0, 0, 0, 1], [0, 0, 1, 1, 1])

@@ -55,3 +55,17 @@ def class_profiles(data: Dataset) -> Tensor:
     """How often each class has each concept in the training set, (classes, k)."""
     train = data.train
     return torch.stack([train.c[train.y == y].nanmean(0) for y in range(len(data.class_names))])
+
+
+def ablation_answer(results: pd.DataFrame) -> str:
+    """The title of the ablation's figure: in how many families each kind of training helps."""
+    gain = results["full_intervention_accuracy"] - results["accuracy"]
+    gains = results.assign(gain=gain).pivot_table("gain", "family", "training")
+    counts = {}
+    for training in ("L_int", "RandInt"):
+        extra = (gains[training] - gains["Neither"]).dropna()
+        counts[training] = f"{(extra >= 0.02).sum()} of {len(extra)}"
+    return (
+        f"L_int adds 2 points or more to the gain from correcting in {counts['L_int']} families, "
+        f"and RandInt in {counts['RandInt']}"
+    )

@@ -228,3 +228,40 @@ def intervals(table: pd.DataFrame, columns: Mapping[str, str], title: str) -> Fi
         ax.set_yticks(range(len(table)), map(label, table["model"]))
     figure.suptitle(title)
     return figure
+
+
+def ablation(table: pd.DataFrame, title: str) -> Figure:
+    """For each `family` and `training`, an arrow from unaided to fully corrected accuracy.
+
+    The Independent CBM, which cannot leak, is drawn as two reference lines.
+    """
+    ends = ["accuracy", "full_intervention_accuracy"]
+    colours = {"Neither": GREY, "RandInt": "#0072B2", "L_int": "#D55E00"}
+    leaky = table[table["model"] != "independent"]
+    figure, ax = panels(width=8.4, height=1.5 + 0.25 * leaky["model"].nunique())
+    row, middles = 0.0, {}
+    for family, members in leaky.groupby("family", sort=False):
+        middles[family] = row + (members["training"].nunique() - 1) / 2
+        for training, seeds in members.groupby("training", sort=False):
+            start, end = 100 * seeds[ends].mean()
+            ax.plot([start, end], [row, row], color=colours[training], lw=2, label=training)
+            ax.plot(start, row, "o", color=colours[training], markerfacecolor="white")
+            ax.plot(end, row, ">" if end >= start else "<", color=colours[training], markersize=6)
+            ax.plot(
+                100 * seeds[ends].to_numpy().ravel(), [row] * 2 * len(seeds), "k|", ms=3, mew=0.5
+            )
+            ax.annotate(f"{end - start:+.1f}", (max(start, end), row), (7, 0), "data",
+                        "offset points", va="center", fontsize=8)  # fmt: skip
+            row += 1
+        row += 0.8
+    start, end = 100 * table.loc[table["model"] == "independent", ends].mean()
+    ax.axvline(start, color=GREY, ls=":", lw=1, label="Independent CBM,\nunaided")
+    ax.axvline(end, color=GREY, ls="--", lw=1, label="Independent CBM,\nall corrected")
+    ax.set_yticks(list(middles.values()), list(middles))
+    ax.set(xlabel="Test accuracy (%), from unaided (circle) to all corrected (arrowhead)")
+    ax.margins(x=0.1)
+    ax.invert_yaxis()
+    ax.grid(False, axis="y")
+    shared_legend(figure)
+    figure.suptitle(title)
+    return figure

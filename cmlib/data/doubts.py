@@ -10,6 +10,7 @@ from cmlib.data.dataset import Dataset
 from cmlib.errors import listed
 
 REPEATED = 0.1  # the fraction of test samples that may also be training samples, without a warning
+FEW = 10  # different inputs: with fewer, repeats cannot be avoided
 THRESHOLD = (
     "A label counts as positive from 0.5. Compare such scores with a threshold of your own, as in "
     "c > c.median(), and write the result as 0 or 1."
@@ -65,7 +66,7 @@ def _repeated_samples(data: Dataset) -> list[str]:
         return []
     in_training = {hash(row.tobytes()) for row in data.train.x.numpy()}
     repeated = sum(hash(row.tobytes()) in in_training for row in data.test.x.numpy())
-    if repeated < max(2, REPEATED * len(data.test)):
+    if repeated < max(2, REPEATED * len(data.test)) or len(in_training) < FEW:
         return []
     return [
         f"{repeated} of the {len(data.test)} test samples have the same input as a training "

@@ -58,7 +58,8 @@ class Stream:
 
     @cached_property
     def _first(self) -> Tensor:
-        return self._read(0)
+        with seeded(0, CPU):  # asking for the shape must not move a fit's random numbers
+            return self._read(0)
 
     @property
     def shape(self) -> torch.Size:

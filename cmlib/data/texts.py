@@ -13,6 +13,7 @@ from cmlib.storage import cache_dir, cached, digest
 from cmlib.versions import code_version
 
 SENTENCE_ENCODER = "all-MiniLM-L6-v2"
+REVISIONS = {"sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"}
 BATCH = 64
 
 
@@ -22,19 +23,23 @@ def text_features(texts: Sequence[str], name: str, device: str = "auto") -> np.n
     def extract(file: Path) -> None:
         np.save(file, embed(texts, name, device))
 
-    key = digest(name, list(texts), code_version(embed))
+    key = digest(name, list(texts), code_version(text_features))
     return cached(cache_dir() / "features" / f"{key}.npy", extract, np.load)
 
 
 def embed(texts: Sequence[str], name: str, device: str = "auto") -> np.ndarray:
-    """`name` is one of sentence-transformers' models, or any text model's hub name or folder."""
+    """`name` is one of sentence-transformers' models, or any text model's hub name or folder.
+
+    Unlike sentence-transformers, we do not normalise the vectors, and we read up to the tokenizer's
+    own limit. Saved models depend on both: see docs/data.md.
+    """
     from transformers import AutoModel, AutoTokenizer, logging  # slow to import
 
     logging.disable_progress_bar()
     source = name if "/" in name or Path(name).is_dir() else f"sentence-transformers/{name}"
     try:
-        tokenizer = AutoTokenizer.from_pretrained(source)
-        network = AutoModel.from_pretrained(source)
+        tokenizer = AutoTokenizer.from_pretrained(source, revision=REVISIONS.get(source, "main"))
+        network = AutoModel.from_pretrained(source, revision=REVISIONS.get(source, "main"))
     except Exception as error:  # the hub clients raise many kinds
         reason = str(error).partition("\n")[0]
         raise InputError(

@@ -21,7 +21,7 @@ class PostHocCBM(LogitCBM):
     On its frozen features, a linear SVM for each concept gives a margin. A sparse f reads those.
     """
 
-    SVM_C = 1.0  # the smaller, the more the SVMs are regularised
+    SVM_C = 0.001  # the smaller, the more the SVMs are regularised
     ELASTIC_NET, L1_RATIO = 1e-3, 0.99
     EXPERTS_MARGIN = 5.0  # with L_int, an expert's 0 and 1 become minus and plus this
 

@@ -24,7 +24,7 @@ from cmlib.course.explorers import drawings
 from cmlib.explorer_views import VALUES
 
 NASTY = "<script>document.title='ran'</script>$a$&amp;"
-CHAPTERS = find_chapters()
+CHAPTERS = find_chapters()[:8]  # the appendix has no explorer
 
 
 def stored_values(chapter):

@@ -1,5 +1,6 @@
 import io
 import re
+import sys
 from dataclasses import replace
 
 import ipywidgets
@@ -162,3 +163,15 @@ def test_it_opens_on_a_sample_that_a_correction_mends_and_that_is_drawn_as_it_is
         "the residual" in panels["hybrid_lint"].value
         and "the residual" not in panels["independent"].value
     )
+
+
+@pytest.mark.parametrize("colab", [True, False])
+def test_colab_gets_the_widget_and_its_picture_as_one_output(explorer, monkeypatch, colab):
+    outputs = []
+    monkeypatch.setattr("cmlib.explorer_views.display", lambda *each, raw: outputs.extend(each))
+    if colab:
+        monkeypatch.setitem(sys.modules, "google.colab", sys)
+    explorer._ipython_display_()
+    view = outputs[0]["application/vnd.jupyter.widget-view+json"]
+    assert view["model_id"] == explorer.widget.model_id and "image/png" in outputs[-1]
+    assert len(outputs) == (1 if colab else 3)

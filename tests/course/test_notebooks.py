@@ -10,9 +10,10 @@ from PIL import Image
 
 from cmlib.cli import main
 from cmlib.cli.chapters import find_chapters
-from cmlib.course import costs
+from cmlib.course import sizing
 
 CHAPTERS = {chapter.name: chapter for chapter in find_chapters()}
+APPENDIX = "09_appendix"  # it has no explorer
 # For each seed: fits on generated features, which no profile fine-tunes.
 ON_AVIARIES = {"05_ablations": 24, "06_simplicity_bias": 13}
 ASKED_TWICE = {"06_simplicity_bias": 1}  # on features, its narrow Hybrid is also one of its sweep
@@ -47,8 +48,9 @@ def test_a_committed_chapter_was_run_in_order_and_can_be_read(name):
     assert all(o.get("data", True) for cell in cells for o in cell.outputs), "an empty output"
     assert "**This run:** aviary" in text and "Smoke profile" not in text
     assert not re.search(r"""["' ]/(home|Users|root|work|tmp)/""", text)
-    (still,) = [cell.outputs[-1] for cell in cells if cell.source.endswith("\nexplorer")]
-    assert "image/png" in still.data and "To wake its sliders" in text
+    if name != APPENDIX:
+        (still,) = [cell.outputs[-1] for cell in cells if cell.source.endswith("\nexplorer")]
+        assert "image/png" in still.data and "To wake its sliders" in text
     following = [other for other in CHAPTERS if other > name][:1]
     assert all(f"]({other}.ipynb)" in text for other in following)
 
@@ -56,13 +58,14 @@ def test_a_committed_chapter_was_run_in_order_and_can_be_read(name):
 @pytest.mark.parametrize("chapter", CHAPTERS)
 def test_a_chapter_writes_each_figure_with_its_table(chapter, tmp_path, shared_cache):
     notebook = nbformat.read(CHAPTERS[chapter].path, 4)
-    notebook.cells.append(nbformat.v4.new_code_cell(DRIVE))
+    if chapter != APPENDIX:
+        notebook.cells.append(nbformat.v4.new_code_cell(DRIVE))
     nbformat.write(notebook, tmp_path / f"{chapter}.ipynb")
     record = run(chapter, tmp_path, "--notebooks", str(tmp_path))
     assert (record["dataset"], record["profile"], record["seeds"]) == ("aviary", "smoke", [0, 1])
     assert record["figures"] and record["parameters"].keys() == CHAPTERS[chapter].defaults.keys()
-    if chapter in costs.FITS:
-        each = costs.FITS[chapter] + ON_AVIARIES.get(chapter, 0) - ASKED_TWICE.get(chapter, 0)
+    if chapter in sizing.FITS:
+        each = sizing.FITS[chapter] + ON_AVIARIES.get(chapter, 0) - ASKED_TWICE.get(chapter, 0)
         assert record["fits"] == 2 * each
     for name in record["figures"]:
         assert len(Image.open(tmp_path / f"{name}.png").convert("L").getcolors()) > 20
@@ -89,7 +92,7 @@ def test_the_main_table_in_the_paper_profile(folder, tmp_path, capfd):
     options = "-p image_size 32 -p epochs 1 -p n_seeds 1 -p main_only True".split()  # noqa: SIM905
     record = run("04_incomplete_cub", tmp_path, "--dataset", str(folder), *options, profile="paper")
     assert (record["backbone"], record["image_size"]) == ("torchvision-resnet18", 32)
-    assert record["fits"] == costs.MAIN_TABLE
+    assert record["fits"] == sizing.MAIN_TABLE
     said = capfd.readouterr().out
     assert re.match(r"Fine-tuning up to 4 fit\(s\): roughly .* 0\.\d+ GB in the cache", said)
     executed = (tmp_path / "executed" / "04_incomplete_cub.ipynb").read_text("utf-8")

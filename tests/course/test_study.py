@@ -61,3 +61,15 @@ def test_alt_text_names_the_question_the_axis_and_the_rows():
     assert (
         plots.described(figure) == "Who is right? Axes: Accuracy (%). Rows: Independent CBM; Mine."
     )
+
+
+def test_a_chapter_says_how_it_resizes_the_recipes(small):
+    compact = Study("test", cmlib.load_dataset("aviary"), "laptop", "cpu", "", n_seeds=1)
+    assert "`epochs` 20 in place of 60" in compact._repr_markdown_()
+    assert "resized" not in Study("test", small, "laptop", "cpu", "", n_seeds=1)._repr_markdown_()
+
+
+def test_patience_does_not_keep_a_recipe_from_being_adapted_for_pictures(pictures):
+    study, patient = Study("test", pictures, "paper", "cpu", "", 1), cmlib.Recipe(patience=3)
+    assert study.recipe(patient) == cmlib.end_to_end(patient)
+    assert study.recipe(replace(PRESETS["author_hybrid"], patience=0)).epochs == 100

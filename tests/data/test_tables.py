@@ -8,13 +8,18 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import cmlib
 from cmlib import InputError, load_dataset, make_dataset, measures
 from cmlib.cli import main
-from cmlib.data.naming import named_values
+from cmlib.data.naming import Vocabulary
 
 NAN = np.nan
+
+
+def named_values(names, said, exclusive=()):
+    return torch.tensor(Vocabulary(names, exclusive).read(said))
 
 
 def saved(folder, encoding="utf-8", **columns):
@@ -258,7 +263,9 @@ def test_the_whole_course_runs_on_a_set_too_small_to_measure(tmp_path, capfd, sh
         str(out),
     ]
     assert main(["run", "02", "03", "06", *options, "--concepts", *COLUMNS[:3]]) == 0
-    for notebook in (out / "executed").iterdir():
+    notebooks = list(out.glob("executed/*.ipynb"))
+    assert len(notebooks) == 3
+    for notebook in notebooks:
         assert "This section cannot be measured" in notebook.read_text("utf-8")
 
 

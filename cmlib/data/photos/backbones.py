@@ -13,6 +13,12 @@ from cmlib.models.images import ImageEncoder
 
 DEFAULT_BACKBONE = "resnet18"
 PAPER_BACKBONE = "torchvision-resnet18"  # the default for fine-tuning
+# A hub model can be replaced under its name, so we name its revision. That is part of a cache key.
+REVISIONS = {
+    "microsoft/resnet-18": "65a5785d9156231087c481e0c7dd33a5ff6f7e3e",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+}
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,8 @@ def _torchvision_weights() -> dict[str, Tensor]:
         name = name.replace("shortcut.convolution", "downsample.0")
         return name.replace("shortcut.normalization", "downsample.1")
 
-    weights = load_file(hf_hub_download("microsoft/resnet-18", "model.safetensors"))
+    source = "microsoft/resnet-18"
+    weights = load_file(hf_hub_download(source, "model.safetensors", revision=REVISIONS[source]))
     return {renamed(name): w for name, w in weights.items() if not name.startswith("classifier")}
 
 
@@ -89,14 +96,18 @@ def load_backbone(name: str, pretrained: bool = True) -> Backbone:
         if name == "dinov2-small":
             from transformers import AutoModel
 
-            return Backbone(ClassToken(AutoModel.from_pretrained("facebook/dinov2-small")))
+            source = "facebook/dinov2-small"
+            transformer = AutoModel.from_pretrained(source, revision=REVISIONS[source])
+            return Backbone(ClassToken(transformer))
         if name == PAPER_BACKBONE:
             network = torchvision.models.resnet18()
             network.fc = nn.Identity()
             if pretrained:
                 network.load_state_dict(_torchvision_weights())
             return Backbone(network)
-        network = timm.create_model(name, pretrained=pretrained, num_classes=0)
+        revision = REVISIONS.get(f"timm/{name}")
+        pinned = {"hf_hub_id": f"timm/{name}@{revision}"} if revision else None
+        network = timm.create_model(name, pretrained, pretrained_cfg_overlay=pinned, num_classes=0)
     except Exception as error:  # the hub clients raise many kinds
         reason = str(error).partition("\n")[0]
         raise InputError(f"Cannot get the pretrained weights of {name}: {reason}") from error

@@ -33,7 +33,7 @@ def cached_features(
         network = encoder().eval()
         with visiting(network, choose_device(device), "Lower image_size or use a smaller backbone"):
             features = network.features(pictures())
-        np.save(file, features.numpy())
+        np.save(file, features.cpu().numpy())
 
     path = cache_dir() / "features" / f"{digest(key, code_version(extract_features))}.npy"
     with torch.no_grad():

@@ -1,0 +1,259 @@
+"""A user's own model gives the right result, or a message that says what is wrong with it."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import cmlib
+from cmlib import Bottleneck, InputError, Recipe
+from cmlib.models import HybridCBM
+
+QUICK = Recipe(hidden=8, epochs=3, lr=0.05, predictor_lr=0.1)
+
+
+def two_classes(labels=(0, 1)):
+    rng = np.random.default_rng(0)
+    c = rng.integers(0, 2, (600, 2))
+    return cmlib.make_dataset(c + rng.normal(0, 0.3, (600, 2)), c, np.array(labels)[c[:, 0]])
+
+
+@pytest.fixture
+def data():
+    return two_classes()
+
+
+class Mine(cmlib.ConceptModel):
+    """It reads the first concept, and is about 95% right before any training."""
+
+    def __init__(self):
+        super().__init__()
+        self.g, self.predictor = nn.Linear(2, 2), nn.Linear(2, 2)
+        self.g.weight.data, self.g.bias.data = 10 * torch.eye(2), torch.full((2,), -5.0)
+        self.predictor.weight.data = torch.tensor([[-4.0, 0], [4, 0]])
+        self.predictor.bias.data = torch.tensor([2.0, -2])
+
+    def encode(self, x):
+        return Bottleneck.from_logits(self.g(x))
+
+    def predict(self, b):
+        return self.predictor(b.probs)
+
+
+def saved_and_used(model, data, folder):
+    cmlib.save(model, folder / "model", data)
+    return cmlib.predict(cmlib.load(folder / "model", module=model), data.test.x)
+
+
+USES = {
+    "fit": lambda model, data, _: cmlib.fit(model, data, QUICK),
+    "curve": lambda model, data, _: cmlib.intervention_curve(model, data),
+    "audit": lambda model, data, _: cmlib.audit(model, data),
+    "compare": lambda model, data, _: cmlib.compare(data, {"mine": [model]}),
+    "explorer": lambda model, data, _: cmlib.InterventionExplorer({"mine": model}, data),
+    "measure": lambda model, data, _: cmlib.measures.task_leakage(model, data),
+    "loss": lambda m, d, _: cmlib.intervention_loss(m, m.encode(d.test.x), d.test.c, d.test.y),
+    "predict": saved_and_used,
+}
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize(
+    ("output", "message"),
+    [
+        (lambda z: z[:, 1:], r"one binary logit z, return \[0, z\]"),
+        (lambda z: z[:, 1], "one binary logit"),
+        (lambda z: z.softmax(1), "Remove its final softmax"),
+        (lambda z: {"logits": z}, "not a dict"),
+    ],
+)
+def test_every_function_checks_the_output_of_f(data, tmp_path, use, output, message):
+    class Odd(Mine):
+        def predict(self, b):
+            return output(super().predict(b))
+
+    with pytest.raises(InputError, match=message):
+        USES[use](Odd(), data, tmp_path)
+
+
+def test_training_says_when_an_intervention_changes_nothing(data):
+    class ReadsLogits(Mine):
+        def predict(self, b):
+            return self.predictor(b.logits)
+
+    recipe = replace(QUICK, lambda_int=5)
+    with pytest.warns(UserWarning, match="An intervention changes nothing"):
+        cmlib.fit(ReadsLogits(), data, recipe)
+    for _ in ("trained", "from the cache"):
+        with pytest.warns(UserWarning, match="An intervention changes nothing"):
+            cmlib.compare(data, {"mine": (ReadsLogits, recipe)}, seeds=1)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("model", ["logit", "posthoc", "blackbox", "hybrid"])
+def test_it_says_nothing_of_the_kind_about_the_built_in_models(data, model):
+    assert cmlib.train(data, Recipe(model=model, hidden=4, epochs=1, lambda_int=5)).card.history
+
+
+def test_randomness_is_named_and_is_no_side_channel(data):
+    class Noisy(Mine):
+        def predict(self, b):
+            return self.predictor(F.dropout(b.probs, 0.1))
+
+    report = cmlib.audit(Noisy(), data)
+    assert "F.dropout" in " ".join(report.notes)
+    assert "still depends on the input" not in report.leak_reason
+    assert "random" not in " ".join(cmlib.audit(Mine(), data).notes)
+
+
+def test_nothing_that_a_model_does_in_place_changes_a_result(data):
+    class Careful(Mine):
+        def encode(self, x):
+            return Bottleneck.from_logits(self.g(x - 0.1))
+
+        def predict(self, b):
+            return self.predictor(b.probs - 0.1)
+
+    class Careless(Mine):
+        def encode(self, x):
+            x -= 0.1
+            return Bottleneck.from_logits(self.g(x))
+
+        def predict(self, b):
+            return self.predictor(b.probs.sub_(0.1))
+
+    before, recipe = data.fingerprint, replace(QUICK, lambda_int=1)
+    careful, careless = (cmlib.fit(kind(), data, recipe) for kind in (Careful, Careless))
+    assert cmlib.audit(careful, data).to_json() == cmlib.audit(careless, data).to_json()
+    assert data.fingerprint == before
+
+
+class Gated(Mine):
+    def __init__(self):
+        super().__init__()
+        self.gate = 0.0
+
+    def extra_loss(self, b, c, epoch):
+        self.gate = epoch / 3
+        return 0
+
+    def predict(self, b):
+        return self.gate * super().predict(b)
+
+
+def test_a_plain_number_that_training_changes_is_kept(data, tmp_path):
+    for _ in ("trained", "from the cache"):
+        model = cmlib.compare(data, {"mine": (Gated, QUICK)}, seeds=1).models["mine", 0]
+        assert model.gate == 1
+    cmlib.save(model, tmp_path / "model")
+    assert cmlib.load(tmp_path / "model", module=Gated).gate == 1
+
+
+def test_any_other_state_outside_the_state_dict_is_refused(data):
+    class GatedByATensor(Gated):
+        def __init__(self):
+            super().__init__()
+            self.gate = torch.zeros(1)
+
+        def extra_loss(self, b, c):
+            self.gate = torch.ones(1)
+            return 0
+
+    with pytest.raises(InputError, match="register_buffer"):
+        cmlib.compare(data, {"mine": (GatedByATensor, QUICK)}, seeds=1)
+
+
+class Scaled(HybridCBM):
+    def __init__(self, *arguments, weight=1.0, squash=torch.tanh):
+        super().__init__(*arguments)
+        self.weight, self.squash = weight, squash
+
+    def predict(self, b):
+        return self.weight * self.squash(super().predict(b))
+
+
+def test_a_partial_is_a_factory_and_its_settings_are_saved(data, tmp_path):
+    methods = {w: (partial(Scaled, weight=w), QUICK) for w in (0.1, 2.0)}
+    methods["relu"] = partial(Scaled, squash=torch.relu), QUICK
+    models = cmlib.compare(data, methods, seeds=1).models
+    assert [model.weight for model in models.values()] == [0.1, 2, 1]
+
+    cmlib.save(models["0.1", 0], path := tmp_path / "model")
+    assert cmlib.load(path, module=Scaled)(data.test.x).equal(models["0.1", 0](data.test.x))
+    cmlib.save(models["relu", 0], path)
+    with pytest.raises(InputError, match="another 'squash'.*functools.partial"):
+        cmlib.load(path, module=Scaled)
+    assert cmlib.load(path, module=methods["relu"][0]).squash is torch.relu
+
+
+@pytest.mark.parametrize("read", [lambda train: train.x[100], lambda train: train.x.mean(0)])
+def test_a_factory_that_reads_the_data_is_not_loaded_from_zeros(data, tmp_path, read):
+    class Centred(Mine):
+        def __init__(self, data, recipe):
+            super().__init__()
+            self.centre = read(data.train)
+
+    cmlib.save(cmlib.fit(Centred(data, QUICK), data, QUICK), path := tmp_path / "model")
+    with pytest.raises(InputError, match="Factory.data, recipe|an instance that was built"):
+        cmlib.load(path, module=Centred)
+    assert cmlib.load(path, module=Centred(data, QUICK)).centre.equal(read(data.train))
+
+
+@pytest.mark.parametrize("use", ["fit", "curve", "audit"])
+@pytest.mark.parametrize("dtype", [torch.half, torch.double])
+def test_another_float_type_is_refused(data, use, dtype):
+    with pytest.raises(InputError, match=r"model\.float\(\)"):
+        USES[use](Mine().to(dtype), data, None)
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda: nn.LazyLinear(2),
+        lambda: nn.utils.weight_norm(nn.Linear(2, 2)),
+        lambda: nn.utils.parametrizations.weight_norm(nn.Linear(2, 2)),
+    ],
+)
+def test_lazy_and_normalised_layers_work(data, tmp_path, layer):
+    class Special(Mine):
+        def __init__(self):
+            super().__init__()
+            self.g = layer()
+
+    found = cmlib.compare(data, {"mine": (Special, replace(QUICK, epochs=15))}, seeds=1)
+    model = found.models["mine", 0]
+    assert found.results["accuracy"].item() > 0.85
+    cmlib.save(model, tmp_path / "model")
+    assert cmlib.load(tmp_path / "model", module=Special)(data.test.x).equal(model(data.test.x))
+    assert cmlib.InterventionExplorer({"mine": model}, data).readings
+
+
+def test_a_model_far_below_chance_gets_a_hint_and_no_verdict_on_its_response():
+    report = cmlib.audit(Mine(), two_classes(labels=(-1, 1)))
+    assert report.metrics["accuracy"].value < 0.15
+    assert report.findings["response"].result == report.findings["harm"].result == "undetermined"
+    assert "'1', '-1', in that order" in report.advice[0] and "hurt" not in repr(report)
+
+
+def test_the_steps_around_training_see_labelled_data_and_a_loss_knows_the_time(data):
+    calls = []
+
+    class Hooked(Mine):
+        def before_training(self, train, val):
+            calls.append(("before", len(train.y), len(val.c)))
+
+        def extra_loss(self, b, c, y, *, step, epoch):
+            calls.append((epoch, step))
+            return 0 * len(y)
+
+        def after_training(self, train, val):
+            calls.append(("after", len(train.y), len(val.c)))
+
+    cmlib.fit(Hooked(), data, replace(QUICK, epochs=2))
+    steps = [(1 + step // 8, step) for step in range(16)]
+    assert calls == [("before", 360, 120), *steps, ("after", 360, 120)]
