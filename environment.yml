@@ -13,6 +13,7 @@ dependencies:
   - huggingface_hub
   - ipykernel>=6.30
   - ipywidgets>=8
+  - jinja2
   - jupyterlab>=4
   - latex2mathml
   - loky

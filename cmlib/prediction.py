@@ -1,5 +1,6 @@
 """`cmlib.predict`: a trained model's answers for new inputs, with corrections by name."""
 
+import numbers
 import os
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from pathlib import Path
@@ -76,7 +77,16 @@ def _with_index(inputs: Any, card: Card) -> tuple[Any, pd.Index | None]:
         if not photos:
             raise InputError(f"There are no photos in the folder {inputs}.")
         return photos, pd.Index([photo.name for photo in photos], name="file")
+    if isinstance(inputs, pd.Series) and _is_one_row(inputs, card):
+        return inputs, None if inputs.name is None else pd.Index([inputs.name])
     return inputs, inputs.index if isinstance(inputs, pd.DataFrame | pd.Series) else None
+
+
+def _is_one_row(inputs: pd.Series, card: Card) -> bool:
+    """A Series is one sample's features, or else a column with an input in each cell."""
+    names_features = not set(card.feature_names).isdisjoint(map(str, inputs.index))
+    holds_numbers = any(isinstance(cell, numbers.Number) and pd.notna(cell) for cell in inputs)
+    return holds_numbers and (names_features or [len(inputs)] == card.input_shape)
 
 
 def _is_folder(path: str | os.PathLike[str]) -> bool:
@@ -93,7 +103,7 @@ def _aligned(corrections: pd.DataFrame, index: pd.Index) -> pd.DataFrame:
     """A table's row corrects the input of the same index, and an input with no row is left alone."""
     own = corrections.index
     is_unnamed = isinstance(own, pd.RangeIndex) and own.equals(pd.RangeIndex(len(own)))
-    if own.equals(index) or (is_unnamed and len(own) == 1):
+    if own.equals(index):
         return corrections
     if own.is_unique and index.is_unique and own.isin(index).all():
         return corrections.reindex(index)
@@ -165,7 +175,9 @@ def _by_name(inputs: Any, features: list[str]) -> Any:
         inputs = [dict(inputs)]
     if isinstance(inputs, list) and inputs and isinstance(inputs[0], Mapping):
         inputs = pd.DataFrame(inputs)
-    if not (features and column_names(inputs)):
+    if not (features and isinstance(inputs, pd.DataFrame)):
+        return inputs
+    if not column_names(inputs) and set(map(str, inputs.columns)) != set(features):
         return inputs
     inputs = inputs.rename(columns=str)
     if lacking := [name for name in features if name not in inputs]:

@@ -19,7 +19,8 @@ from typing import Any
 
 from cmlib.storage import PACKAGE, digest
 
-NUMERICAL = ("torch", "torchvision", "timm", "numpy", "scipy", "pillow")  # their versions count
+# The packages whose versions count
+NUMERICAL = ("torch", "torchvision", "timm", "numpy", "scipy", "scikit-learn", "pillow")
 
 # These modules and definitions shape no cached result, or only through values that its key holds.
 NEUTRAL = {
@@ -190,7 +191,7 @@ def _parts(thing: Any) -> list[Any]:
 
 def _named_in(code: CodeType, names: Mapping[str, Any]) -> Iterator[object]:
     """The global values that some code reads, and the modules that it imports as it runs."""
-    latest = None
+    latest = imported = None
     for step in dis.get_instructions(code):
         if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and _is_ours(latest):
             latest = getattr(latest, step.argval, None)  # as in `cmlib.models.CBM`
@@ -202,7 +203,10 @@ def _named_in(code: CodeType, names: Mapping[str, Any]) -> Iterator[object]:
             yield latest
         elif step.opname == "IMPORT_NAME":
             with suppress(ImportError, ValueError):
-                yield import_module(step.argval)
+                imported = import_module(step.argval)
+                yield imported
+        elif step.opname == "IMPORT_FROM" and _is_ours(imported):
+            yield getattr(imported, step.argval, None)
         elif isinstance(step.argval, CodeType):
             yield from _named_in(step.argval, names)
 

@@ -190,7 +190,9 @@ def test_a_partial_is_a_factory_and_its_settings_are_saved(data, tmp_path):
     assert cmlib.load(path, module=methods["relu"][0]).squash is torch.relu
 
 
-@pytest.mark.parametrize("read", [lambda train: train.x[100], lambda train: train.x.mean(0)])
+@pytest.mark.parametrize(
+    "read", [lambda t: t.x[100], lambda t: t.x.mean(0), lambda t: t.x.numpy().mean(0)]
+)
 def test_a_factory_that_reads_the_data_is_not_loaded_from_zeros(data, tmp_path, read):
     class Centred(Mine):
         def __init__(self, data, recipe):
@@ -200,7 +202,7 @@ def test_a_factory_that_reads_the_data_is_not_loaded_from_zeros(data, tmp_path, 
     cmlib.save(cmlib.fit(Centred(data, QUICK), data, QUICK), path := tmp_path / "model")
     with pytest.raises(InputError, match="Factory.data, recipe|an instance that was built"):
         cmlib.load(path, module=Centred)
-    assert cmlib.load(path, module=Centred(data, QUICK)).centre.equal(read(data.train))
+    assert np.array_equal(cmlib.load(path, module=Centred(data, QUICK)).centre, read(data.train))
 
 
 @pytest.mark.parametrize("use", ["fit", "curve", "audit"])
@@ -257,3 +259,26 @@ def test_the_steps_around_training_see_labelled_data_and_a_loss_knows_the_time(d
     cmlib.fit(Hooked(), data, replace(QUICK, epochs=2))
     steps = [(1 + step // 8, step) for step in range(16)]
     assert calls == [("before", 360, 120), *steps, ("after", 360, 120)]
+
+
+def test_f_may_need_what_calibrate_gives_it(data):
+    class Calibrated(Mine):
+        def calibrate(self, b):
+            self.centre = b.probs.mean(0)
+
+        def predict(self, b):
+            return self.predictor(b.probs - self.centre)
+
+    recipe = replace(QUICK, lambda_int=1, class_weights="balanced")
+    assert cmlib.fit(Calibrated(), data, recipe).card.history[-1]["accuracy"] > 0.85
+    with pytest.raises(InputError, match="register_buffer"):
+        cmlib.compare(data, {"mine": (Calibrated, recipe)}, seeds=1)
+
+
+def test_transforms_that_torch_does_not_seed_lose_no_fit(data):
+    class Jittered(torch.utils.data.TensorDataset):
+        def __getitem__(self, row):
+            return self.tensors[0][row] + np.random.default_rng().normal(0, 0.05)
+
+    jittered = cmlib.make_dataset(Jittered(data.train.x), data.train.c, data.train.y)
+    assert cmlib.compare(jittered, {"mine": (Mine, QUICK)}, seeds=1).results["accuracy"][0] > 0.8

@@ -39,7 +39,7 @@ def edit(monkeypatch):
         ("models.anchors", "value > predicted", "value < predicted", {"probcbm"}),
         ("data.photos.backbones", "0.485", "0.5", {"hybrid", "probcbm", "photos", "calibration"}),
         ("measures.probes", "FOLDS = 5", "FOLDS = 4", {"leakage", "calibration"}),
-        ("core.losses", "Why L_int gives", "How L_int gives", set()),
+        ("core.losses", "In symbols", "Formally", set()),
         ("errors", "Choose from", "Pick from", set()),
         ("core.loop", "Lower lr", "Reduce lr", set()),
         ("data.photos.backbones", "Unknown backbone", "No such backbone", set()),

@@ -1,7 +1,11 @@
-"""Concept models, interventions and L_int: the paper's method, and nothing else.
+"""Concept models, interventions and the paper's loss, L_int.
 
-This folder needs only torch and numpy, and you can copy it into a project of your own. Read it in
-this order:
+A concept is an attribute that people understand, such as "red wing". A concept model predicts the
+concepts and then the label, so an expert can correct a concept: that is an intervention. L_int is
+the loss on the label after every concept has been corrected.
+
+This folder needs only torch and numpy, and you can copy it into a project of your own. A "chapter"
+is the notebook of our course that teaches the function. Read the files in this order:
 
     interface.py    What a concept model is: encode, intervene and predict
     models.py       The CBM, the Hybrid CBM and the CEM

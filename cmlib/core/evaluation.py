@@ -47,7 +47,10 @@ def accuracy_curve(
 def scores_of(
     model: ConceptModel, b: Bottleneck, c: Tensor, y: Tensor, class_weights: Tensor | None = None
 ) -> Scores:
-    """Concept ROC-AUC, and the accuracy and loss at both ends of the curve (chapter 4)."""
+    """Concept ROC-AUC, and the accuracy and loss at both ends of the curve (chapter 4).
+
+    `class_weights` weighs the two accuracies, and not the losses.
+    """
     with evaluating(model):
         unaided = class_logits(model, b)
         corrected = class_logits(model, b, c)

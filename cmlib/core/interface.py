@@ -45,7 +45,7 @@ class Bottleneck:
     """Everything that passes from g to f (chapter 1)."""
 
     probs: Tensor  # (n, k) the concept values that f will see
-    logits: Tensor  # (n, k) the encoder's scores, which no intervention changes
+    logits: Tensor  # (n, k) g's concept scores, for L_c; an intervention changes only `probs`
     intervened: Tensor  # (n, k) True where an expert has set the value
     embeddings: Tensor | None = None  # (n, k, ...) what each concept carries besides its value
     residual: Tensor | None = None  # (n, r) a side channel that belongs to no concept

@@ -48,6 +48,7 @@ class Trainer:
         self.train, self.val = train, val
         self.device = device_of(model)
         self.n_batches = max(math.ceil(len(train) / recipe.batch_size), min(8, len(train) // 2))
+        self._calibrate()
 
         # Optional weights for rare concepts and classes
         concept_rarity = rarity(train.c).to(self.device)
@@ -71,7 +72,7 @@ class Trainer:
         self.best_weights: dict[str, Tensor] | None = None
 
     def step(self, batch: Split) -> Tensor:
-        """Update the weights once, and return the loss (chapter 1)."""
+        """One update of the weights: forward pass, loss, backward pass and step (chapter 1)."""
         with frozen(self.model) if self.stage.frozen_encoder else nullcontext():
             b = self.model.encode(batch.x)  # the only pass of g: every term of the loss shares it
         loss = self.objective(b, batch.c, batch.y)
@@ -108,8 +109,6 @@ class Trainer:
 
     def run_epoch(self) -> Scores:
         """Go through the training set once, in random order, and then validate (chapter 1)."""
-        if self.epoch == 0:
-            self._calibrate()
         self.epoch += 1
         self.model.train()
         losses = []
@@ -169,7 +168,7 @@ class Trainer:
 
 
 def merit(scores: Scores, stage: Stage) -> float:
-    """The sum of the validation scores that this stage trains for (chapter 4).
+    """The sum of the validation scores by which this stage chooses its best epoch (chapter 4).
 
     A model without L_int is not chosen for how it responds to interventions, so it is a fair control.
     """
@@ -223,7 +222,7 @@ def call_if_defined(model: ConceptModel, method: str, train: Split, val: Split) 
 def _call_extra_loss(
     extra_loss: Callable[..., Tensor], b: Bottleneck, c: Tensor, y: Tensor, epoch: int, step: int
 ) -> Tensor:
-    """It always gets b and c. It gets the labels, the epoch and the step if it asks for them."""
+    """It gets b and c, and `epoch` and `step` if it names them. Any other argument is the labels."""
     arguments: dict[str, int | Tensor] = {}
     for parameter in list(inspect.signature(extra_loss).parameters.values())[2:]:
         named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)

@@ -2,14 +2,17 @@
 
     L = L_y + λ_c L_c + λ_int L_int
 
-Why L_int gives sufficiency (chapter 3). Let C be the true concepts, and R the residual, which is
-all that f sees besides them. L_int is the cross-entropy of predicting Y from C and R, so
+With the concepts corrected, the loss can only fall further if the rest of f's input, R, carries
+whatever else predicts the label. The paper calls that sufficiency (chapter 3).
+
+In symbols, H(Y | C, R) is the uncertainty about the label Y that is left once the true concepts C
+and R are known. L_int is the cross-entropy of predicting Y from those two, so
 
     L_int ≥ H(Y | C, R) ≥ H(Y | C, X).
 
 The first holds because no predictor beats the true distribution, and it is an equality for the
 best f. The second holds because R is computed from the input X. So L_int reaches its minimum only
-if R tells as much about Y as X does, given C. That is sufficiency: I(Y; R | C) = I(Y; X | C).
+if R gives as much information about Y as X does, given C: I(Y; R | C) = I(Y; X | C).
 """
 
 import torch
@@ -28,7 +31,8 @@ def intervention_loss(
     `b` is the encoder's output for this batch, so the cost is one more pass of f and none of g.
     """
     # L_int = E[ L_y( f(g(x | C := c)), y ) ]
-    corrected = class_logits(model, b, torch.as_tensor(c))  # model.predict(model.intervene(b, c))
+    # Swap in the true concepts, and then predict: model.predict(model.intervene(b, c))
+    corrected = class_logits(model, b, c=torch.as_tensor(c))
     return F.cross_entropy(corrected, y, class_weights)
 
 

@@ -1,6 +1,7 @@
 """The three models of the paper's argument. They differ in what g passes to f.
 
-A CBM passes only the concepts. A Hybrid CBM and a CEM pass more, and so they leak by design.
+A CBM passes only the concepts. A Hybrid CBM and a CEM also pass other information about the input,
+which is called leakage. They need it when the concepts alone do not determine the label.
 """
 
 from dataclasses import replace
@@ -22,9 +23,9 @@ class Trunk(Protocol):
 
 
 class Encoder(nn.Module):
-    """A trunk for rows of numbers (chapter 1). It standardises them, and applies a hidden layer.
+    """A trunk, the first part of g, for rows of numbers (chapter 1).
 
-    With a `width` of 0 there is no hidden layer, and g is linear.
+    It standardises them, and applies a hidden layer. With a `width` of 0 there is no such layer.
     """
 
     mean: Tensor
@@ -121,7 +122,7 @@ class CEM(ConceptModel):
 
 
 class Dropout(nn.Dropout):
-    """The same as torch's dropout, with a mask that a CPU draws several times faster."""
+    """Torch's dropout for a p below 1, with a mask that a CPU draws several times faster."""
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or self.p == 0:

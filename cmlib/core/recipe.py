@@ -7,6 +7,15 @@ import torch
 from torch import nn
 from torch.optim import lr_scheduler
 
+from . import InputError
+
+CHOICES = {
+    "optimizer": ("adamw", "sgd"),
+    "schedule": ("one-cycle", "constant", "plateau", "step"),
+    "stop_on": ("score", "loss"),
+    "predictor_lr_for": ("concepts", "all"),
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
@@ -16,7 +25,7 @@ class Recipe:
     lambda_concept: float = 30.0  # λ_c, the weight of the concept loss
     lambda_int: float = 0.0  # λ_int, the weight of L_int; the paper's is 5
     lambda_decorrelate: float = 0.0  # the weight of a loss that keeps concepts out of the residual
-    int_without_residual: bool = False  # set the residual to zero inside L_int
+    int_without_residual: bool = False  # set a Hybrid's residual to zero inside L_int
     balance_concepts: bool = False  # weight each concept's "present" by how rare it is
     weigh_concepts: bool = False  # weight each concept's whole loss by how rare it is
     class_weights: Any = None  # in L_y and L_int: "balanced", or a number for each class
@@ -40,6 +49,11 @@ class Recipe:
     check_every: int = 1  # epochs between two checks on the validation set
     patience: int = 0  # stop after this many checks that find nothing better; 0 for never
 
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -60,7 +74,7 @@ def jointly(recipe: Recipe) -> list[Stage]:
 
 
 def independently(recipe: Recipe) -> list[Stage]:
-    """Train f only on the true concepts (chapter 1). That is L_int, with no L_y."""
+    """Train f only on the true concepts (chapter 1). So L_int takes L_y's place and weight."""
     return [Stage(lambda_y=0, lambda_c=recipe.lambda_concept, lambda_int=1 + recipe.lambda_int)]
 
 

@@ -217,7 +217,9 @@ def _unnested(frame: pd.DataFrame, name: str) -> pd.DataFrame:
         if any(isinstance(cell, torch.Tensor) for cell in cells):
             cells = pd.Series([_untensored(cell) for cell in cells])
             frame.isetitem(place, cells)
-        nested = [cell for cell in cells if isinstance(cell, list | np.ndarray)]
+        # A tuple may be the name of a class.
+        kinds = (list, np.ndarray) if name == "y" else (list, np.ndarray, tuple)
+        nested = [cell for cell in cells if isinstance(cell, kinds)]
         if not nested:
             continue
         same_length = len(nested) == len(cells) and len(set(map(len, nested))) == 1

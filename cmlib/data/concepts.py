@@ -61,7 +61,9 @@ def _number(cell: str) -> float | None:
         return math.nan
     if cell == "inf":  # as in "inf" and "sup"
         return None
-    cell = re.sub(r"^tensor\((.*)\)$", r"\1", cell)  # as a tensor is written to a file
+    cell = re.sub(
+        r"^tensor\(\[?([^][,]*)\]?(, \w+=.*)?\)$", r"\1", cell
+    )  # as a tensor is written to a file
     try:
         return TRUTH[cell] if cell in TRUTH else float(cell.replace(",", ".").replace("−", "-"))
     except ValueError:
@@ -98,6 +100,12 @@ def _words(name: str, cells: pd.Series) -> tuple[list[str], np.ndarray]:
             "Use only numbers from 0 to 1 or only words, and leave a missing label empty."
         )
     names, values = _one_hot(name, cells)
+    if all(re.fullmatch(r"(tensor\()?\[[-\d.,\s]*\]\)?", word) for word in words):
+        warnings.warn(
+            f"{name} holds lists, such as {words[0]!r}, and each is read as one value. If its items "
+            "are concepts, give each a column of its own.",
+            stacklevel=2,
+        )
     if sum(word in TRUTH for word in words) > 1:
         warnings.warn(
             f"{name} holds {listed(others)} beside yes and no, so it is read as a group of "

@@ -1,7 +1,9 @@
 """Inputs that stay in a torch Dataset, and are read a batch at a time."""
 
+import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Number
@@ -16,7 +18,7 @@ from cmlib.devices import CPU, seeded
 from cmlib.errors import InputError, listed
 from cmlib.storage import digest
 
-MAX_WORKERS = 8
+WORKERS = "CMLIB_WORKERS"  # sets their number; 0 reads everything in this process
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,22 +41,12 @@ class Stream:
     def index_select(self, dim: int, indices: Tensor) -> "Stream":
         return self[indices.cpu()]
 
-    def split(self, size: int) -> DataLoader[Tensor]:
+    def split(self, size: int) -> "Batches":
         return self.read(torch.arange(len(self)).split(size))
 
-    def read(self, batches: Sequence[Tensor]) -> DataLoader[Tensor]:
-        """The inputs of each batch of rows, in turn. Pictures are read ahead, by other processes."""
-        each = _Batches([self[rows] for rows in batches])
-        # Only on Linux can a worker inherit a Dataset that was defined in a notebook.
-        slow = self.dim() > 2 and len(batches) > 1 and sys.platform == "linux"
-        workers = min(loky.cpu_count(), MAX_WORKERS) if slow else 0
-        return DataLoader(
-            each,
-            batch_size=None,
-            num_workers=workers,
-            multiprocessing_context="fork" if workers else None,
-            generator=torch.Generator().manual_seed(_seed_of(each.batches[0])),
-        )
+    def read(self, batches: Sequence[Tensor]) -> "Batches":
+        """The inputs of each batch of rows, in turn."""
+        return Batches([self[rows] for rows in batches])
 
     @cached_property
     def _first(self) -> Tensor:
@@ -108,7 +100,9 @@ class Stream:
 
 
 @dataclass
-class _Batches(torch.utils.data.Dataset[Tensor]):
+class Batches(torch.utils.data.Dataset[Tensor]):
+    """Batches of a stream. Pictures are read ahead by worker processes."""
+
     batches: list[Stream]
 
     def __len__(self) -> int:
@@ -117,6 +111,24 @@ class _Batches(torch.utils.data.Dataset[Tensor]):
     def __getitem__(self, index: int) -> Tensor:
         with seeded(_seed_of(self.batches[index]), CPU):
             return self.batches[index].to(CPU)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        done = 0
+        # Only on Linux can a worker inherit a Dataset that was defined in a notebook.
+        worth_it = len(self) > 1 and self.batches[0].dim() > 2 and sys.platform == "linux"
+        workers = int(os.environ.get(WORKERS) or min(loky.cpu_count(), 8))
+        if worth_it and workers:
+            generator = torch.Generator().manual_seed(_seed_of(self.batches[0]))
+            loader = DataLoader(
+                self, None, num_workers=workers, multiprocessing_context="fork", generator=generator
+            )
+            # Some Datasets cannot be shared, such as one on a GPU. Any other error comes again below.
+            with suppress(Exception):
+                for batch in loader:
+                    done += 1
+                    yield batch
+        for index in range(done, len(self)):
+            yield self[index]
 
 
 def _seed_of(batch: Stream) -> int:

@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor
@@ -21,7 +20,7 @@ from cmlib.errors import InputError
 from cmlib.storage import cache_dir, digest, locked, stored, writing
 from cmlib.training import attributes
 from cmlib.training.cards import Card
-from cmlib.training.checks import behaviour, warn_if_f_reads_logits
+from cmlib.training.checks import answer_alike, warn_if_f_reads_logits
 from cmlib.training.factories import Factory, build
 from cmlib.training.fitting import EpochHook, fit
 from cmlib.training.presets import as_recipe
@@ -136,8 +135,7 @@ class Job:
             write_tensors(tensors, scratch, json.dumps(notes))
 
     def _check_that_nothing_is_lost(self, trained: ConceptModel, rebuilt: ConceptModel) -> None:
-        before, after = behaviour(trained, self.data).cpu(), behaviour(rebuilt, self.data).cpu()
-        if not torch.allclose(before, after, rtol=1e-3, atol=1e-3, equal_nan=True):
+        if not answer_alike(trained, rebuilt, self.data):
             raise InputError(
                 f"Training changed something in {type(trained).__name__} that is not in its "
                 "state_dict, so the fit cannot be stored. Keep such a value with register_buffer, "

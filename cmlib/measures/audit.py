@@ -184,12 +184,12 @@ def _no_better_than_the_commonest_class(trial: Trial) -> bool:
 
 
 def _far_below_chance(trial: Trial) -> bool:
-    """Under half of what guessing would get, and by four standard errors. No learning does that."""
+    """Ten points or a half below what guessing would get, and by four standard errors."""
     counts = trial.y.bincount()
     counts = counts[counts > 0].cpu()
     chance = 1 / len(counts)
     error = math.sqrt(chance * (1 - chance) * (1 / counts).sum()) / len(counts)
-    return _balanced_accuracy(trial).value < min(chance / 2, chance - 4 * error)
+    return _balanced_accuracy(trial).value < chance - max(min(0.1, chance / 2), 4 * error)
 
 
 def _auc(b: Bottleneck, c: Tensor) -> Estimate:

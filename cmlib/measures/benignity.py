@@ -24,7 +24,7 @@ from cmlib.measures.evidence import Evidence, as_features
 from cmlib.measures.handbuilt import ideal_encoder
 from cmlib.progress import Progress
 from cmlib.training.fitting import fit
-from cmlib.training.recipes import Recipe, build_model, kind_of
+from cmlib.training.recipes import Recipe, build_model, kind_of, stages
 from cmlib.versions import code_version
 
 Parts = Mapping[str, list[int]]  # the concepts of each group
@@ -42,7 +42,8 @@ def sufficiency(model: ConceptModel, data: Dataset, *, probes_only: bool = False
     without the model's own f and the witness network.
     """
     seen, features = Evidence(model, data), frozen(data)  # pictures are probed through a backbone
-    of_the_data = features.fingerprint, probes_only, code_version(kind_of(WITNESS).build)
+    witness = WITNESS, stages(WITNESS), code_version(kind_of(WITNESS).build)
+    of_the_data = features.fingerprint, probes_only, witness
 
     def build() -> pd.DataFrame:
         prior = seen.given_concepts(range(len(data.concept_names)))

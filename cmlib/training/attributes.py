@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
+import numpy as np
 from torch import Tensor, nn
 
 from cmlib.errors import InputError, listed
@@ -19,11 +20,16 @@ def copy_of(model: Module) -> Module:
 
 
 def describe(model: nn.Module) -> dict[str, dict[str, Any]]:
-    """Numbers, texts and truth values as they are, and a mark for each tensor or function."""
+    """Numbers, texts and truth values as they are, and a mark for each array, tuple or function."""
     values, marks = {}, {}
     for name, value in _plain(model):
-        if value is None or type(value) in (bool, int, float, str):
+        value = value.item() if isinstance(value, np.generic) else value
+        if _is_simple(value):
             values[name] = value
+        elif isinstance(value, tuple) and all(map(_is_simple, value)):
+            marks[name] = repr(value)
+        elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+            marks[name] = digest(value)
         elif isinstance(value, Tensor) and not name.endswith(".weight"):  # weight_norm's is derived
             marks[name] = digest(value.float())
         elif callable(value) and hasattr(value, "__name__"):
@@ -51,9 +57,15 @@ def check_marks(model: nn.Module, described: dict[str, dict[str, Any]]) -> None:
         )
 
 
+def _is_simple(value: object) -> bool:
+    return value is None or type(value) in (bool, int, float, str)
+
+
 def _plain(model: nn.Module) -> Iterator[tuple[str, Any]]:
     torchs_own = vars(nn.Module()).keys() | {"feature_cache"}
     for path, module in model.named_modules():
         for attribute, value in vars(module).items():
             if attribute not in torchs_own:
                 yield f"{path}.{attribute}", value
+        for attribute in sorted(module._non_persistent_buffers_set):
+            yield f"{path}.{attribute}", getattr(module, attribute)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from cmlib.core.evaluation import device_of, evaluating
 from cmlib.core.interface import Bottleneck, ConceptModel, class_logits
 from cmlib.data.dataset import Dataset
-from cmlib.devices import seeded
+from cmlib.devices import CPU, seeded
 from cmlib.errors import InputError, warn_once
 from cmlib.evaluation import encode_all
 from cmlib.training.cards import check_match
@@ -42,6 +42,8 @@ def check_before_training(model: ConceptModel, data: Dataset, recipe: Recipe) ->
         raise InputError(
             f"class_weights has {len(weights)} numbers, but {data.name} has {n_classes} classes."
         )
+    if hasattr(model, "calibrate") or hasattr(model, "before_training"):
+        return  # It may not be able to predict until training has called those.
     with seeded(recipe.seed, device_of(model)), evaluating(model):
         b = encode_all(model, data.train.x[:SAMPLES])
         if b.logits.shape[1:] != (k,):
@@ -55,8 +57,7 @@ def check_before_training(model: ConceptModel, data: Dataset, recipe: Recipe) ->
             )
     if any(p.dtype == torch.float16 and p.requires_grad for p in model.parameters()):
         raise InputError("Weights in float16 cannot be trained. Convert them with model.float().")
-    if not hasattr(model, "calibrate"):  # or it does not know yet what an intervention writes
-        warn_if_f_reads_logits(model, data, recipe)
+    warn_if_f_reads_logits(model, data, recipe)
 
 
 def warn_if_f_reads_logits(model: ConceptModel, data: Dataset, recipe: Recipe) -> None:
@@ -87,12 +88,21 @@ def is_random(model: ConceptModel, b: Bottleneck) -> bool:
     return not torch.allclose(first, second, atol=1e-4, equal_nan=True)
 
 
-def behaviour(model: ConceptModel, data: Dataset) -> Tensor:
-    """A model's answers for a few samples, unaided and corrected, to compare with another's."""
-    samples = data.val[:SAMPLES]
-    with seeded(0, device_of(model)):
-        b = encode_all(model, samples.x)
-    return torch.cat([_same_draw(model, b), _same_draw(model, b, samples.c.to(b.probs.device))])
+def answer_alike(first: ConceptModel, second: ConceptModel, data: Dataset) -> bool:
+    """Whether two models give the same logits for a few samples, unaided and corrected."""
+    samples = data.val[:SAMPLES].to(CPU)  # read once, since a Dataset's transforms may be random
+
+    def answers(model: ConceptModel) -> Tensor:
+        with seeded(0, device_of(model)):
+            b = encode_all(model, samples.x)
+        corrected = _same_draw(model, b, samples.c.to(b.probs.device))
+        return torch.cat([_same_draw(model, b), corrected]).cpu()
+
+    expected = answers(first)
+    try:
+        return torch.allclose(expected, answers(second), rtol=1e-3, atol=1e-3, equal_nan=True)
+    except AttributeError:  # the second lacks something that training gave the first
+        return False
 
 
 def _same_draw(

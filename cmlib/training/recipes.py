@@ -20,13 +20,7 @@ if TYPE_CHECKING:
     from cmlib.data.dataset import Dataset
 
 TUNED: Any = None  # stands for the model's own default, and is replaced by it on creation
-CHOICES = {
-    "optimizer": ("adamw", "sgd"),
-    "schedule": ("one-cycle", "constant", "plateau", "step"),
-    "stop_on": ("score", "loss"),
-    "predictor_lr_for": ("concepts", "all"),
-    "pixels": ("backbone", "author"),
-}
+CHOICES = core.CHOICES | {"pixels": ("backbone", "author")}
 MAY_BE_ZERO = ("seed", "hidden", "predictor_hidden", "patience", "warmup_epochs")
 BELOW_ONE = ("dropout", "residual_dropout", "randint", "smallest_crop")
 

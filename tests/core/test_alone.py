@@ -61,3 +61,8 @@ def test_fit_gives_what_the_core_gives_alone(small):
     cmlib.fit(wrapped, small, recipe)
     assert alone(small.test.x).equal(wrapped(small.test.x))
     assert [epoch["accuracy"] for epoch in history] == [e["accuracy"] for e in wrapped.card.history]
+
+
+def test_a_misspelt_choice_is_refused():
+    with pytest.raises(cmlib.InputError, match="one of adamw, sgd, not 'adam'"):
+        core.Recipe(optimizer="adam")

@@ -166,6 +166,9 @@ def test_answers_keep_the_index_and_corrections_are_aligned_by_it(model, table):
     pd.testing.assert_frame_equal(found, expected.loc[shuffled.index], atol=1e-5)
     some = cmlib.predict(model, shuffled, pd.DataFrame({"wet": [1, 1]}, index=[7, 3]))
     assert sorted(some.index[some["wet"] == 1]) == [3, 7]
+    first = cmlib.predict(model, shuffled, pd.DataFrame({"wet": [1]}))
+    assert first.index[first["wet"] == 1].tolist() == [0]
+    assert cmlib.predict(model, table.iloc[5], corrections.iloc[[5]])["wet"][5] == C[5, 0]
     with pytest.raises(InputError, match="index of the corrections"):
         cmlib.predict(model, shuffled, corrections.set_axis(range(100, 160)))
 
@@ -241,10 +244,20 @@ def test_pictures_are_read_by_workers_and_a_seed_decides_their_order_and_transfo
 
     data, runs = cmlib.make_dataset(Transformed(), C, Y, split=SPLIT), []
     for workers in (2, 0):
-        monkeypatch.setattr("cmlib.data.streams.MAX_WORKERS", workers)
+        monkeypatch.setenv("CMLIB_WORKERS", str(workers))
         seen = []
         cmlib.fit(Watching(cmlib.models.Encoder(torch.rand(9, 3), 0, 0), 2, 2), data, QUICK)
         runs.append(torch.cat(seen))
     assert runs[0][:, 2].all() and not runs[1][:, 2].any()
     assert runs[0][:, :2].equal(runs[1][:, :2])
     assert len(runs[0][:, 1].unique()) == 80  # each epoch transforms each picture afresh
+
+
+def test_a_dataset_that_fails_in_a_worker_is_read_here():
+    class Unshareable(Transformed):
+        def __getitem__(self, row):
+            assert torch.utils.data.get_worker_info() is None
+            return super().__getitem__(row)
+
+    x = cmlib.make_dataset(Unshareable(), C, Y, split=SPLIT).train.x
+    assert torch.cat(list(x.split(16)))[:, 0, 0].tolist() == list(range(40))

@@ -33,7 +33,7 @@ def _decoded(picture: Callable[[int], Image.Image], n: int, size: int, key: obje
     def load(path: Path) -> Tensor:
         return torch.from_numpy(np.memmap(path, np.uint8, "c").reshape(n, 3, size, size))
 
-    name = digest(key, size, code_version(_decoded))
+    name = digest(key, size, *map(code_version, (_decoded, Photo, _middle)))
     return cached(cache_dir() / "images" / f"{name}.u8", decode, load)
 
 
