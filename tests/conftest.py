@@ -21,6 +21,12 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # every core has tests of its own to ru
     torch.set_num_threads(1)
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"real_data", "page", "shared_cache"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     """Each test has an empty cache, and none can reach a data set's real address."""

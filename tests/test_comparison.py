@@ -131,6 +131,7 @@ def test_an_infinite_score_goes_first(small):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_latex_typesets_the_table_with_every_name(small, tmp_path):
     if not shutil.which("pdflatex") and not os.environ.get("CMLIB_TEST_LATEX"):
         pytest.skip("there is no pdflatex")

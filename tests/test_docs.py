@@ -14,6 +14,7 @@ SAMPLES = [
 
 
 @pytest.mark.parametrize("code", SAMPLES, ids=range(len(SAMPLES)))
+@pytest.mark.slow
 def test_a_code_sample_runs_and_prints(code, capsys, tmp_path, monkeypatch):
     if "torch_concepts" in code:
         pytest.importorskip("torch_concepts")

@@ -72,6 +72,7 @@ def test_a_fine_tuned_model_takes_photos_and_their_paths(pictures, folder):
         np.testing.assert_allclose(cmlib.predict(model, inputs).iloc[:, 2:], expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_text_goes_through_the_models_own_encoder():
     from cmlib.data.texts import SENTENCE_ENCODER, embed
 

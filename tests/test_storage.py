@@ -45,6 +45,7 @@ def kill(code, folder):
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.slow
 def test_killed_while_extracting(folder, colour_backbone, monkeypatch):
     kill(
         """
@@ -62,6 +63,7 @@ features.extract_features([files.Photo(folder / f"images/{i}.png") for i in rang
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.slow
 def test_killed_while_training(small, tmp_path, cache):
     kill(
         """
@@ -77,6 +79,7 @@ for seed in range(2):
     assert not list(cache.glob("fits/.partial-*"))
 
 
+@pytest.mark.slow
 def test_killed_while_writing_figures(tmp_path):
     write = "results.write_figure(results.rendered(Figure((size, 1))), folder / 'f.png')"
     kill(f"for size in (1, 2): {write}", tmp_path)
@@ -85,6 +88,7 @@ def test_killed_while_writing_figures(tmp_path):
     assert np.asarray(Image.open(tmp_path / "f.png")).shape[1] == 260
 
 
+@pytest.mark.slow
 def test_two_runs_share_a_cache_and_train_each_fit_once():
     code = """
 import cmlib

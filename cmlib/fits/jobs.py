@@ -120,6 +120,14 @@ class Job:
         entry = _read(self.path)
         return {epoch: self._rebuilt(str(epoch), *entry) for epoch in self.snapshots}
 
+    def adopt(self, trained: ConceptModel) -> None:
+        """Put a saved model into the cache as this job's result, if it has this job's recipe."""
+        if vars(trained)["card"] != Card.of(self.data, self.recipe, own_module=bool(self.module)):
+            raise InputError("That model was trained with another recipe, or on other data.")
+        path = self.path
+        with locked(path):
+            self._store(trained, path, path.with_suffix(".unfinished"))
+
     def _store(self, trained: ConceptModel, path: Path, work: Path) -> None:
         states = {"kept": trained.state_dict()}
         for epoch in map(str, self.snapshots):

@@ -13,6 +13,8 @@ import pytest
 
 from cmlib.cli.chapters import find_chapters
 
+pytestmark = pytest.mark.slow
+
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 expect.set_options(timeout=60_000)

@@ -138,6 +138,8 @@ def test_a_stopped_run_leaves_no_process_and_no_traceback(name):
     code = """
 import signal, sys
 from cmlib.cli import main, settings
+
+pytestmark = pytest.mark.slow
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts deaf to it
 settings._apart = lambda _, runs: runs  # no data is needed
 sys.exit(main("run --notebooks . --out here".split()))

@@ -23,6 +23,8 @@ from cmlib.cli.chapters import find_chapters
 from cmlib.course.explorers import drawings
 from cmlib.explorer_views import VALUES
 
+pytestmark = pytest.mark.slow
+
 NASTY = "<script>document.title='ran'</script>$a$&amp;"
 CHAPTERS = find_chapters()[:8]  # the appendix has no explorer
 

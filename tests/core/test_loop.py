@@ -109,6 +109,7 @@ def test_a_loss_that_is_not_finite_stops_with_advice(small):
         cmlib.train(small, replace(QUICK, lr=1e30))
 
 
+@pytest.mark.slow
 def test_l_int_makes_a_leaky_model_listen_on_the_aviary():
     data, names = aviary(), ("independent", "hybrid_plain", "hybrid_lint")
     fits = {(name, 0): cmlib.train(data, compact(PRESETS[name])) for name in names}

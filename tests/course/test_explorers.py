@@ -166,6 +166,7 @@ def test_it_opens_on_a_sample_that_a_correction_mends_and_that_is_drawn_as_it_is
 
 
 @pytest.mark.parametrize("colab", [True, False])
+@pytest.mark.slow
 def test_colab_gets_the_widget_and_its_picture_as_one_output(explorer, monkeypatch, colab):
     outputs = []
     monkeypatch.setattr("cmlib.explorer_views.display", lambda *each, raw: outputs.extend(each))

@@ -73,6 +73,7 @@ def test_a_chapter_writes_each_figure_with_its_table(chapter, tmp_path, shared_c
     assert "mean nothing" in (tmp_path / "executed" / f"{chapter}.ipynb").read_text()
 
 
+@pytest.mark.slow
 def test_the_main_chapter_on_a_tiny_folder_with_per_sample_concepts(folder, tmp_path):
     samples = pd.read_csv(folder / "samples.csv")
     samples["concept::$wet <b>"] = [0.25, None, 1, 0, 1] * 6
@@ -88,6 +89,7 @@ def test_the_main_chapter_on_a_tiny_folder_with_per_sample_concepts(folder, tmp_
     assert results["accuracy"].between(0, 1).all()
 
 
+@pytest.mark.slow
 def test_the_main_table_in_the_paper_profile(folder, tmp_path, capfd):
     options = "-p image_size 32 -p epochs 1 -p n_seeds 1 -p main_only True".split()  # noqa: SIM905
     record = run("04_incomplete_cub", tmp_path, "--dataset", str(folder), *options, profile="paper")

@@ -119,6 +119,7 @@ def test_the_explorer_shows_the_review_as_text_and_one_menu_for_an_aspect(archiv
     np.testing.assert_allclose(explorer.readings["mine"].probabilities, expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_text_has_the_same_features_beside_longer_ones():
     texts = ["A long, slow dinner by the harbour, with music.", "Cold soup.", "The soup was cold."]
     together = embed(texts, SENTENCE_ENCODER)

@@ -209,6 +209,7 @@ def published(folder, n, save=lambda table, path: table.to_csv(path, index=False
 
 
 @pytest.mark.filterwarnings("ignore:These columns were not read. 'id'")
+@pytest.mark.slow
 def test_a_published_set_reaches_an_audit_with_only_its_list_of_columns(tmp_path):
     folder = published(tmp_path / "cells", 10_000)
     with pytest.raises(InputError, match=r"no concepts.*concepts=\['feature_a', .*'feature_k'\]"):
@@ -249,6 +250,7 @@ def test_variants_of_a_published_set_load_alike(tmp_path, save):
     assert len({load_dataset(each, concepts=COLUMNS).fingerprint for each in (clean, other)}) == 1
 
 
+@pytest.mark.slow
 def test_the_whole_course_runs_on_a_set_too_small_to_measure(tmp_path, capfd, shared_cache):
     folder, out = published(tmp_path / "cells", 60), tmp_path / "out"
     options = [

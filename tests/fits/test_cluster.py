@@ -16,6 +16,7 @@ from cmlib.models import ImageEncoder
 QUICK = Recipe(hidden=16, epochs=2)
 
 
+@pytest.mark.slow
 def test_a_job_array_fills_the_cache_and_a_failure_can_be_rerun_alone(small, tmp_path, monkeypatch):
     pytest.importorskip("submitit")
 
@@ -84,7 +85,8 @@ def test_after_the_workers_a_chapter_never_runs_a_backbone(pictures, monkeypatch
     expected = cmlib.train(pictures, study.recipe(Recipe()), device="cpu")(pictures.test.x)
     history = study.watch({"hybrid": Job(pictures, Recipe(), snapshots=(0, 1))})
     monkeypatch.setattr(ImageEncoder, "features", None)
-    assert torch.equal(model(pictures.test.x), expected)
+    with torch.no_grad():
+        assert torch.equal(model(pictures.test.x), expected)
     for each in (model, *history.values()):
         for split in (pictures.train, pictures.val, pictures.test):
             assert len(encode_all(each, split.x).logits) == len(split)

@@ -42,6 +42,7 @@ def test_a_sweep_trains_only_what_an_earlier_run_left_undone(small, trained):
     assert trained == recipes
 
 
+@pytest.mark.slow
 def test_a_fit_is_the_same_alone_or_beside_others(small, cache, monkeypatch):
     monkeypatch.setattr(sweeps, "WORTH_HELP", 0)
     monkeypatch.setattr(cores.loky, "cpu_count", lambda: 2)
@@ -129,3 +130,12 @@ def test_a_finished_fit_outlives_trouble_in_its_factory(small, tmp_path, trained
         job.result()
     settings.write_text("8")
     assert torch.equal(job.result()(small.test.x), expected) and len(trained) == 1
+
+
+def test_a_saved_model_outlives_a_change_of_cache_key(small, tmp_path, trained, monkeypatch):
+    cmlib.save(model := cmlib.train(small, QUICK), tmp_path / "kept")
+    monkeypatch.setattr(jobs, "code_version", lambda _: "edited")
+    fits.Job(small, QUICK).adopt(cmlib.load(tmp_path / "kept"))
+    assert cmlib.train(small, QUICK)(small.test.x).equal(model(small.test.x)) and len(trained) == 1
+    with pytest.raises(InputError, match="another recipe"):
+        fits.Job(small, replace(QUICK, seed=1)).adopt(model)

@@ -35,6 +35,7 @@ def few():
         ("all traits", "unresponsive", ["pass", "fail", "fail", "pass"]),
     ],
 )
+@pytest.mark.slow
 def test_hand_built_models_get_their_verdicts(quiet, case, verdict, results):
     if case == "only noise":  # make f read the noise, or it has no side channel
 
@@ -62,6 +63,7 @@ def test_hand_built_models_get_their_verdicts(quiet, case, verdict, results):
         ("hybrid_lint", "intervenable"),
     ],
 )
+@pytest.mark.slow
 def test_trained_models_get_their_verdicts(few, name, verdict):
     model = cmlib.train(few, replace(PRESETS[name], hidden=64, epochs=20))
     assert cmlib.audit(model, few).verdict == verdict

@@ -16,6 +16,8 @@ from cmlib.measures import budget
 from cmlib.measures.handbuilt import ideal_encoder
 from cmlib.storage import checkout
 
+pytestmark = pytest.mark.slow
+
 zoo = runpy.run_path(str(checkout() / "benchmarks" / "zoo.py"))
 JOINT = Recipe(model="joint", hidden=64, dropout=0, epochs=25, lr=0.01, predictor_lr=0.3)
 

@@ -116,6 +116,7 @@ def test_a_shared_residual_slips_past_the_scores_but_not_sufficiency():
         ("annotated traits", "fail", "fail", 0),
     ],
 )
+@pytest.mark.slow
 def test_the_four_cases(quiet, case, sufficient, localized, follows):
     model = four_cases(quiet.world)[case]
     assert measures.overall(measures.sufficiency(model, quiet, probes_only=True)) == sufficient
@@ -150,6 +151,7 @@ def test_the_comparison_is_two_sided_and_needs_narrow_intervals():
 
 
 @pytest.mark.parametrize("noise", [0.2, 0.33, 0.45])
+@pytest.mark.slow
 def test_share_tells_a_copy_from_a_noisy_slot(noise):
     data = aviary(noise=noise, sizes=(1, 1, 5000))
     ideal, copy = (
@@ -180,6 +182,7 @@ def test_the_missing_information_is_one_range_for_every_model():
     assert set(found["verdict"]) == {"untestable"}  # a residual would need 1.6 of the true 1.1 bits
 
 
+@pytest.mark.slow
 def test_the_intervals_hold_the_truth_in_worlds_that_did_not_set_them():
     """The stored table is of all the worlds. One of them is measured again, to show it is current."""
     stored = calibration.graded(stored_table("aviary", "calibration"))
@@ -188,9 +191,9 @@ def test_the_intervals_hold_the_truth_in_worlds_that_did_not_set_them():
     assert check["covered"].mean() >= 0.9
     assert check.groupby("quantity")["covered"].mean().min() >= 0.85
 
-    trial = calibration.trials()["check"][0]
-    then = check[(check["world"] == trial.name) & (check["n"] == trial.n)]
-    both = calibration.calibrate(trial).merge(then, on=["quantity", "representation"])
+    case = calibration.cases()["check"][0]
+    then = check[(check["world"] == case.name) & (check["n"] == case.n)]
+    both = calibration.calibrate(case).merge(then, on=["quantity", "representation"])
     both = both[np.isclose(both["exact_x"], both["exact_y"], atol=0.003)]
     both = both[~both["representation"].str.startswith("trained")]  # processors round differently
     assert len(both) >= 24
@@ -246,6 +249,7 @@ def with_gaps(data, share=0.2):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("known", [True, False], ids=["a known world", "a table with gaps"])
+@pytest.mark.slow
 def test_missing_labels_cost_no_rows(known):
     data = with_gaps(aviary(sizes=(1, 1, 5000)))
     model, world = ideal_encoder(data), data.world

@@ -135,6 +135,7 @@ def test_a_cpu_says_how_long_it_will_take_and_shows_progress(pictures, capfd, mo
     assert said.index("2 epochs of about") < said.index("epoch 0/2")
 
 
+@pytest.mark.slow
 def test_the_papers_backbone_has_torchvisions_weights_and_sees():
     network = load_backbone(PAPER_BACKBONE).network
     published = [-0.0104, -0.0061, -0.0018, 0.0748, 0.0566, 0.0171, -0.0127]  # its first filter
