@@ -251,7 +251,8 @@ def ablation(table: pd.DataFrame, title: str) -> Figure:
                 100 * seeds[ends].to_numpy().ravel(), [row] * 2 * len(seeds), "k|", ms=3, mew=0.5
             )
             ax.annotate(f"{end - start:+.1f}", (max(start, end), row), (7, 0), "data",
-                        "offset points", va="center", fontsize=8)  # fmt: skip
+                        "offset points", va="center", fontsize=8,
+                        bbox={"color": "white", "pad": 0.5})  # fmt: skip
             row += 1
         row += 0.8
     start, end = 100 * table.loc[table["model"] == "independent", ends].mean()
