@@ -21,7 +21,8 @@ INTRODUCTION = """\
 `cmlib index` writes this page from the folders beside it. Each PNG has the table behind it as a CSV
 of the same name, and `provenance.json` names the data, seeds and versions.
 
-`cub2011` is the paper's data, CUB-200-2011, as [bounding-box crops](../docs/data.md). `aviary` is generated, `digits` is built from real handwriting,
+`cub2011` is the paper's data, CUB-200-2011, as [bounding-box crops](../docs/data.md).
+`aviary` is generated, `digits` is built from real handwriting,
 `cebab` is real restaurant reviews (Abraham et al., 2022), and
 `cub2010-200` and `cub2011-100` are [stand-ins](../docs/data.md) that are not distributed with this
 project. On all of those, a verdict is about direction and not the exact figure.
@@ -101,6 +102,7 @@ def index_page(root: Path) -> str:
         row = ledgers[folder].loc[claim]
         return f"[{row['verdict']}](#{_anchor(folder)})" + " †" * bool(row.get("fragile"))
 
+    ledgers = {folder: ledger for folder, ledger in ledgers.items() if len(ledger)}
     verdicts = [[name, *(cell(folder, name) for folder in ledgers)] for name in CLAIMS]
     rules = [[name, c.paper, c.rule.replace("|", r"\|")] for name, c in CLAIMS.items()]
     parts = [

@@ -59,7 +59,7 @@ def draw(figure: Figure, alt: str) -> None:
 
 def _display(figure: Figure, png: bytes, alt: str, name: str) -> None:
     width = round(figure.get_figwidth() * figure.dpi)
-    display(Image(png, width=width, alt=alt), metadata={"figure": name})
+    display(Image(png, width=width, metadata={"alt": alt}), metadata={"figure": name})
     plt.close(figure)
 
 
