@@ -18,6 +18,8 @@ from cmlib.cli.settings import default_out
 from cmlib.course.profiles import PROFILES, Profile
 from cmlib.errors import ChapterError
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
@@ -138,8 +140,6 @@ def test_a_stopped_run_leaves_no_process_and_no_traceback(name):
     code = """
 import signal, sys
 from cmlib.cli import main, settings
-
-pytestmark = pytest.mark.slow
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts deaf to it
 settings._apart = lambda _, runs: runs  # no data is needed
 sys.exit(main("run --notebooks . --out here".split()))
