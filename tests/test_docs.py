@@ -50,7 +50,7 @@ def test_the_readme_repeats_the_result_on_real_edits():
 
 
 def test_the_readme_repeats_the_fine_tuned_table():
-    results = pd.read_csv(ROOT / "figures" / "cub2010-200-fine-tuned" / "main_results.csv")
+    results = pd.read_csv(ROOT / "figures" / "cub2011-fine-tuned" / "main_results.csv")
     for _, row in (100 * results.select_dtypes("float")).iterrows():
         aucs = f"{row.concept_auc:.1f} / {row.concept_auc_thresholded:.1f}"
         cells = f"| {aucs} | {row.accuracy:.1f} | {row.full_intervention_accuracy:.1f} |"
