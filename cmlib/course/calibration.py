@@ -17,12 +17,13 @@ from cmlib.course.representations import Representation, known_representations
 from cmlib.data.aviary import aviary_world
 from cmlib.data.dataset import Dataset
 from cmlib.data.world import World
-from cmlib.fits.cores import share
-from cmlib.measures.benignity import localization, sufficiency
+from cmlib.fits.cores import on_all_cores
 from cmlib.measures.caching import cached_table
 from cmlib.measures.estimates import TOO_SMALL
 from cmlib.measures.exact import mutual_information, view_information
 from cmlib.measures.leakage import task_leakage
+from cmlib.measures.localized import localization
+from cmlib.measures.sufficient import sufficiency
 
 CUB_SHAPED = "CUB-shaped"
 SIZES = (1500, 5000)  # held-out samples: a small data set's, and the aviary's
@@ -145,7 +146,7 @@ def calibration_table(tiny: bool = False) -> pd.DataFrame:
     chosen = [(name, case) for name, each in cases().items() for case in each]
     if tiny:
         chosen = [("check", Case("tiny", aviary_world(3), 600, n_train=600))]
-    tables = share("Worlds", [partial(calibrate, case) for _, case in chosen])
+    tables = on_all_cores("Worlds", [partial(calibrate, case) for _, case in chosen])
     tables = [table.assign(set=name) for (name, _), table in zip(chosen, tables, strict=True)]
     return pd.concat(tables, ignore_index=True)
 

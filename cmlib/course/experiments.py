@@ -14,10 +14,10 @@ from cmlib.comparison import ceiling as ceiling
 from cmlib.comparison import summarise as summarise
 from cmlib.core.interface import ConceptModel
 from cmlib.data.dataset import Dataset
-from cmlib.fits.cores import share
-from cmlib.measures.benignity import left_and_alone
+from cmlib.fits.cores import on_all_cores
 from cmlib.measures.conflicts import conflict
 from cmlib.measures.estimates import TOO_SMALL
+from cmlib.measures.localized import left_and_alone
 
 
 def measure(
@@ -29,7 +29,9 @@ def measure(
 ) -> pd.DataFrame:
     """`function(model, data)` for every model, on all cores, as one table that starts with `keys`."""
     tasks = [partial(function, model, data, **options) for model in models.values()]
-    results = share("Models", tasks, helped=not data.has_images)  # too big to copy to a helper
+    results = on_all_cores(
+        "Models", tasks, helped=not data.has_images
+    )  # too big to copy to a helper
     tables = [pd.DataFrame([r]) if isinstance(r, dict) else r for r in results]
     table = pd.concat(tables, keys=list(models), names=[*keys, None])
     return table.reset_index(list(keys)).reset_index(drop=True)

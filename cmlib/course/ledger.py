@@ -5,39 +5,100 @@ from pathlib import Path
 
 import pandas as pd
 
-from cmlib.course.claims import CLAIMS, Claim
+from cmlib.course.claims import AUTHORS_ONLY, CLAIMS, Claim
 from cmlib.course.provenance import Record, editing, read_provenance, same_run
 from cmlib.course.results import write_table
 
 COLUMNS = ["claim", "paper", "ours", "verdict", "rule", "control", "chapter", "figure", "fragile"]
-EVIDENCE = {name for claim in CLAIMS.values() for name in claim.tables}
+BOTH_RECIPES = ["ours", "verdict", "control", "chapter", "figure", "fragile"]
+COLUMNS += ["recipe", *(f"author_{column}" for column in BOTH_RECIPES)]
 SMALL_MOVES = (0.8, 1.2)  # what a rule's thresholds are multiplied by, to see if its verdict flips
 
+# The appendix repeats the chapters' experiments with the author's recipe, in fewer tables.
+APPENDIX = "09_appendix"
+IN_THE_APPENDIX = {
+    "main_results": "author_results",
+    "weight_agreement": "author_results",
+    "randint_sweep": "author_results",
+    "slot_alignment": "author_results",
+    "keeps_but_ignores": "author_results",
+    "intervention_curves": "author_curves",
+    "ablation_curves": "author_curves",
+    "sufficiency": "author_sufficiency",
+    "localization": "author_localization",
+    "share": "author_share",
+    "necessity": "author_necessity",
+}
+EVIDENCE = {*IN_THE_APPENDIX, *IN_THE_APPENDIX.values()}
+Tables = Mapping[str, pd.DataFrame]
 
-def ledger(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    """A row for each claim whose tables are among these, and have the models that it is about."""
+
+def ledger(tables: Tables) -> pd.DataFrame:
+    """A row for each claim whose tables are among these, and have the models that it is about.
+
+    The row is for our `recipe` if that was run. The author's then has the `author_` columns.
+    """
+    ours = {name: table for name, table in tables.items() if name in IN_THE_APPENDIX}
+    authors = {name: _authors_models(table) for name, table in ours.items()}
+    appendix = {
+        name: _authors_models(tables[other])
+        for name, other in IN_THE_APPENDIX.items()
+        if other in tables
+    }
     rows = []
-    for name, claim in CLAIMS.items():
-        if not _has(tables, claim, claim.models):
-            continue
-        own = [tables[table] for table in claim.tables]
-        found = claim.judge(claim.models[0], *own, 1)
-        ours = f"{found.text}; but {found.untestable}" if found.untestable else found.text
-        control = found.control
-        if claim.twin and _has(tables, claim, [claim.twin]):
-            twin = claim.judge(claim.twin, *own, 1)
-            control = f"{twin.verdict} without L_int: {twin.text}"
-        shown = claim.chapter, claim.tables[0], _fragility(claim, own, found.verdict)
-        rows.append((name, claim.paper, ours, found.verdict, claim.rule, control, *shown))
-    return pd.DataFrame(rows, columns=COLUMNS)
+    for key, claim in CLAIMS.items():
+        by_ours = {} if key == AUTHORS_ONLY else _judged(claim, ours)
+        by_authors = _judged(claim, authors)
+        if not by_authors and (by_authors := _judged(claim, appendix)):
+            by_authors |= {"chapter": APPENDIX, "figure": IN_THE_APPENDIX[claim.tables[0]]}
+        row = {"claim": key, "paper": claim.paper, "rule": claim.rule}
+        if by_ours:
+            second = {f"author_{column}": text for column, text in by_authors.items()}
+            rows.append(row | by_ours | second | {"recipe": "ours"})
+        elif by_authors:
+            rows.append(row | by_authors | {"recipe": "author"})
+    return pd.DataFrame(rows, columns=COLUMNS, dtype=object).fillna("")
 
 
-def _has(tables: Mapping[str, pd.DataFrame], claim: Claim, models: Sequence[str]) -> bool:
-    """A table of a condition is evidence only if it has its controls."""
+def _authors_models(table: pd.DataFrame) -> pd.DataFrame:
+    """The author's models, under the names of our models whose parts they play.
+
+    The author has one Hybrid without L_int, where we have a plain and a tuned one.
+    """
+    rows = table[table["model"].str.startswith("author_")]
+    rows = rows.assign(model=rows["model"].str.removeprefix("author_"))
+    hybrid = rows[rows["model"] == "hybrid"]
+    return pd.concat(
+        [rows, hybrid.assign(model="hybrid_plain"), hybrid.assign(model="hybrid_tuned")]
+    )
+
+
+def _judged(claim: Claim, tables: Tables) -> dict[str, str]:
+    """The columns in BOTH_RECIPES, or nothing if these tables cannot judge the claim."""
+    if not _has(tables, claim, claim.models):
+        return {}
+    own = [tables[table] for table in claim.tables]
+    found = claim.judge(claim.models[0], *own, 1)
+    control = found.control
+    if claim.twin and _has(tables, claim, [claim.twin]):
+        twin = claim.judge(claim.twin, *own, 1)
+        control = f"{twin.verdict} without L_int: {twin.text}"
+    return {
+        "ours": f"{found.text}; but {found.untestable}" if found.untestable else found.text,
+        "verdict": found.verdict,
+        "control": control,
+        "chapter": claim.chapter,
+        "figure": claim.tables[0],
+        "fragile": _fragility(claim, own, found.verdict),
+    }
+
+
+def _has(tables: Tables, claim: Claim, models: Sequence[str]) -> bool:
+    """A table of a condition is evidence only if it has both tests, with their controls."""
     return all(
         name in tables
         and set(models) <= set(tables[name]["model"])
-        and ("left" not in tables[name] or "must_pass" in tables[name])
+        and ("left" not in tables[name] or {"must_pass", "relative_verdict"} <= set(tables[name]))
         for name in claim.tables
     )
 
@@ -58,17 +119,15 @@ def _fragility(claim: Claim, tables: list[pd.DataFrame], verdict: str) -> str:
 def evidence(table: pd.DataFrame, record: Record) -> pd.DataFrame:
     """A chapter's table as the claims read it. A model that was changed is not what they are about.
 
-    Where the author's recipe leads the run, its models also play the parts of ours.
+    Where the author's recipe leads the run, every model counts as the author's.
     """
     if "model" not in table:
         return table
     table = table[~table["model"].isin(list(record.get("changed", {})))]
     if record.get("recipe") != "author":
         return table
-    authors = table[table["model"].str.startswith("author_")]
-    roles = authors["model"].str.removeprefix("author_").replace("hybrid", "hybrid_tuned")
-    parts = authors.assign(model=roles)
-    return pd.concat([table[~table["model"].isin(parts["model"])], parts])
+    is_authors = table["model"].str.startswith("author_")
+    return table[is_authors] if is_authors.any() else table.assign(model="author_" + table["model"])
 
 
 def write_claims(folder: Path, chapter: str) -> None:

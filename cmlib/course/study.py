@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
+from html import escape
 from importlib.metadata import version
 from pathlib import Path
 
@@ -236,14 +237,14 @@ class Study:
             settings = ", ".join(f"`{field} = {value}`" for field, value in changed.items())
             say(f"No claim is judged on the {plots.label(name)}, since here it has {settings}.")
         for row in ledger(tables).itertuples():
-            notes = {"Ours": row.ours, "Control": row.control, "Rule": row.rule}
-            notes["Fragile"] = row.fragile
+            recipe = "the author's recipe" if row.recipe == "author" else "our recipe"
+            notes = {f"With {recipe}": row.ours, "Control": row.control, "Fragile": row.fragile}
+            if row.author_verdict:
+                notes["With the author's recipe"] = f"{row.author_verdict}: {row.author_ours}"
             lines = [f"{heading}: {literal(str(text))}." for heading, text in notes.items() if text]
-            say(
-                "  \n".join(
-                    [f"**{row.claim}: {row.verdict}.** *{literal(str(row.paper))}.*", *lines]
-                )
-            )
+            heading = f"**{row.claim}: {row.verdict}.** *{literal(str(row.paper))}.*"
+            rule = f"<details><summary>The rule</summary>{escape(str(row.rule))}.</details>"
+            say("  \n".join([heading, *lines]) + f"\n\n{rule}")
 
     def _provenance(self) -> Record:
         packages = {name: version(name) for name in ("torch", "numpy", "scikit-learn")}

@@ -128,6 +128,17 @@ class Dataset:
             raise unknown("split", name, SPLITS)
         return {"train": self.train, "val": self.val, "test": self.test}[name]
 
+    def clusters(self, *splits: str) -> Tensor | None:
+        """For each sample of these splits, a number that it has in common with its relatives.
+
+        CEBaB's edits of one review are relatives. None means that the samples are independent.
+        """
+        originals = [self.about.get(split, pd.DataFrame()).get("original_id") for split in splits]
+        for split, ids in zip(splits, originals, strict=True):
+            if ids is None or len(ids) != len(self.split(split)):
+                return None
+        return torch.tensor(pd.factorize(pd.concat(originals))[0])
+
     def picture(self, index: int, split: str = "test") -> Image.Image:
         """The photo or drawing of one sample."""
         self.split(split)

@@ -28,7 +28,7 @@ def helper_pool() -> "loky.ProcessPoolExecutor | None":
     )
 
 
-def share(
+def on_all_cores(
     what: str, tasks: Sequence[Callable[[], T]], helped: bool = True, at_once: bool = False
 ) -> list[T]:
     """The results of tasks that cache what they compute. `what` names them in the progress line.

@@ -10,7 +10,7 @@ from safetensors import safe_open
 from cmlib.core.interface import ConceptModel
 from cmlib.errors import InputError
 from cmlib.fits import cluster
-from cmlib.fits.cores import share
+from cmlib.fits.cores import on_all_cores
 from cmlib.fits.forecasts import forecast
 from cmlib.fits.jobs import Job, inputs_hash
 from cmlib.storage import stored
@@ -48,7 +48,7 @@ def train_all(jobs: Sequence[Job]) -> list[ConceptModel]:
     helped = all(job.where == "cpu" and not job.is_slow for job in jobs)
     work = sum(len(job.data.train) * job.recipe.epochs for job in missing[1:])
     tasks = [partial(_named_result, job) for job in jobs]
-    return share("Fits", tasks, helped, at_once=work > WORTH_HELP)
+    return on_all_cores("Fits", tasks, helped, at_once=work > WORTH_HELP)
 
 
 def _named_result(job: Job) -> ConceptModel:

@@ -13,8 +13,9 @@ from cmlib.data.arrays import column_names, placed
 from cmlib.data.concepts import read_concepts
 from cmlib.data.dataset import Dataset
 from cmlib.errors import InputError
-from cmlib.measures.benignity import localization, sufficiency
 from cmlib.measures.leakage import concept_leakage, task_leakage
+from cmlib.measures.localized import localization
+from cmlib.measures.sufficient import sufficiency
 
 
 class Replay(ConceptModel):
@@ -89,6 +90,8 @@ def from_arrays(
         rows = replace(data.test, x=known)
         data = replace(data, train=rows[:0], val=rows[:0], test=rows)
         found = sufficiency(model, data, probes_only=True)
+        found[["kept", "kept_low", "kept_high"]] = np.nan
+        found[["relative_verdict", "relative_reason"]] = "untestable", "there is no input to probe"
         tables["sufficiency"] = found.drop(columns=found.filter(like="certified").columns)
         tables["localization"] = localization(model, data)
     return tables

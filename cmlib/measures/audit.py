@@ -21,9 +21,8 @@ from cmlib.devices import seeded
 from cmlib.errors import InputError, listed
 from cmlib.evaluation import concept_auc, encode_all
 from cmlib.interventions import intervention_curve
-from cmlib.measures import budget, channels, response
+from cmlib.measures import budget, channels, findings, response
 from cmlib.measures.advice import advice
-from cmlib.measures.benignity import overall
 from cmlib.measures.estimates import Estimate
 from cmlib.measures.report import Finding, Report
 from cmlib.measures.response import Trial
@@ -32,8 +31,8 @@ from cmlib.training.checks import LOGITS, check_model, is_random, reads_logits
 
 PASSES_OF_F = 1e9  # samples × classes × groups: with more, the curve is drawn from a sample
 RANDOM = (
-    "f is random even in eval mode, so every number here includes that noise. If the cause is "
-    "F.dropout, pass it training=self.training."
+    "The predictor is random even in eval mode, so every number here includes that noise. If the "
+    "cause is F.dropout, pass it training=self.training."
 )
 ORDER = "Check the order of its classes. Its logits must be for {}, in that order."
 
@@ -61,6 +60,8 @@ def _audit(model: ConceptModel, data: Dataset) -> Report:
         notes.append(RANDOM)
     if trial.balanced:
         notes.append("The classes are imbalanced, so the response is judged by balanced accuracy.")
+    if trial.clusters is not None:
+        notes.append("Edits of one review are alike, so the intervals resample whole reviews.")
     if gaps := data.test.c.isnan().float().mean().item():
         notes.append(
             f"{gaps:.1%} of the test split's concept labels are missing. A correction uses those "
@@ -74,7 +75,7 @@ def _audit(model: ConceptModel, data: Dataset) -> Report:
             f"The curve and each group's response are from {len(rows):,} random test samples."
         )
     groups = response.by_group(trial, data, rows.to(trial.y.device))
-    curve = _curve(model, replace(data, test=data.test[rows]), b[rows], 5 if len(rows) == n else 1)
+    curve = _curve(trial, data, rows)
 
     replaced = getattr(model, "intervention_replaces_embeddings", False)
     exposed = b.residual is not None or (b.embeddings is not None and not replaced)
@@ -84,40 +85,47 @@ def _audit(model: ConceptModel, data: Dataset) -> Report:
         warnings.filterwarnings("ignore", "A class with one held-out")  # it becomes a note
         tables, more_notes = budget.information(model, data, side_channel, exposed, most_read)
 
-    findings = {
-        "sufficiency": _condition(tables.get("sufficiency"), exposed, 1),
-        "localization": _condition(tables.get("localization"), exposed, len(groups)),
-        "response": response.response(trial, data.train, groups),
-    }
+    channel = "residual" if b.residual is not None else "embedding layer"
+    found = dict.fromkeys(["sufficiency", "localization"], findings.unmeasured(exposed))
+    copy = False
+    if "sufficiency" in tables:
+        found["sufficiency"] = findings.sufficiency(tables["sufficiency"], channel)
+        found["localization"] = findings.localization(tables["localization"], channel, len(groups))
+        copy = findings.has_copy(tables["localization"])
+    found["response"] = response.response(trial, data.train, groups)
     leaks, why = channels.leaks(side_channel, tables, data)
     harm = response.harm(trial)
     if backwards := _far_below_chance(trial):
-        findings["response"] = harm = Finding("undetermined", "It is far below chance.")
+        found["response"] = harm = Finding("undetermined", "It is far below chance.")
         notes.append(ORDER.format(listed(data.class_names)))
     if leaks is False and harm.result == "fail":
-        leaks, why = None, "No probe found a leak, yet its slots serve it better than the truth."
-    verdict = decide(leaks, *(finding.result for finding in findings.values()))
-    findings["harm"] = harm
+        leaks, why = (
+            None,
+            "No probe found a leak, yet its own concept scores serve it better than the truth.",
+        )
+    verdict = decide(leaks, *(finding.result for finding in found.values()))
+    found["harm"] = harm
     notes += more_notes
     if backwards:
         next_steps = [ORDER.format(listed(data.class_names))]
     elif data.test.c.gt(0).any() and not data.test.c.ge(0.5).any():
         next_steps = [f"No concept label is positive. {THRESHOLD}"]
     elif not groups["read"].any() and reads_logits(model, b[:256]):
-        notes.append(f"f reads the logits. {LOGITS}")
+        notes.append(f"The predictor reads the logits. {LOGITS}")
         next_steps = [LOGITS]
     else:
-        next_steps = advice(verdict, findings, model, b, side_channel)
+        next_steps = advice(verdict, found, model, b, side_channel, copy)
     return Report(
         verdict,
         leaks,
         why,
-        findings,
+        found,
         metrics,
         {"curve": curve, **tables, "response": groups},
         notes,
         trivial=_no_better_than_the_commonest_class(trial),
         advice=next_steps,
+        copy=copy,
     )
 
 
@@ -149,20 +157,22 @@ def _check_the_wrapper(
 
 def _metrics(trial: Trial) -> dict[str, Estimate]:
     metrics = {
-        "accuracy": _interval(trial.before, 0, 1),
-        "full_intervention_accuracy": _interval(trial.after, 0, 1),
-        "gain": _interval(trial.after - trial.before, -1, 1),
-        "concept_auc": _auc(trial.b, trial.c),
-        "l_int_bits": _interval(trial.l_int / math.log(2), 0),
+        "accuracy": _interval(trial, trial.before, 0, 1),
+        "full_intervention_accuracy": _interval(trial, trial.after, 0, 1),
+        "gain": _interval(trial, trial.after - trial.before, -1, 1),
+        "concept_auc": _auc(trial),
+        "l_int_bits": _interval(trial, trial.l_int / math.log(2), 0),
     }
     if trial.balanced:
         metrics["balanced_accuracy"] = _balanced_accuracy(trial)
-        metrics["balanced_gain"] = _interval(trial.gain, -1, 1)
+        metrics["balanced_gain"] = _interval(trial, trial.gain, -1, 1)
     return metrics
 
 
-def _interval(per_sample: Tensor, lowest: float, highest: float = math.inf) -> Estimate:
-    return replace(Estimate.of(per_sample), limits=(lowest, highest))
+def _interval(
+    trial: Trial, per_sample: Tensor, lowest: float, highest: float = math.inf
+) -> Estimate:
+    return replace(trial.estimate(per_sample), limits=(lowest, highest))
 
 
 def _balanced_accuracy(trial: Trial) -> Estimate:
@@ -170,14 +180,14 @@ def _balanced_accuracy(trial: Trial) -> Estimate:
     counts = trial.y.bincount()
     recall = (trial.y.bincount(trial.before) / counts.clamp(min=1))[trial.y]
     weights = len(trial.y) / counts.count_nonzero() / counts[trial.y]
-    return _interval((weights * recall).mean() + weights * (trial.before - recall), 0, 1)
+    return _interval(trial, (weights * recall).mean() + weights * (trial.before - recall), 0, 1)
 
 
 def _no_better_than_the_commonest_class(trial: Trial) -> bool:
     """Always naming one class is right for that class alone."""
     counts = trial.y.bincount()
     commonest = counts.max().item() / len(trial.y)
-    plain, balanced = Estimate.of(trial.before), _balanced_accuracy(trial)
+    plain, balanced = trial.estimate(trial.before), _balanced_accuracy(trial)
     chance = 1 / counts.count_nonzero().item()
     near_chance = balanced.low <= 1.05 * chance and balanced.value <= chance + 0.05
     return plain.low <= commonest and near_chance
@@ -192,38 +202,28 @@ def _far_below_chance(trial: Trial) -> bool:
     return _balanced_accuracy(trial).value < chance - max(min(0.1, chance / 2), 4 * error)
 
 
-def _auc(b: Bottleneck, c: Tensor) -> Estimate:
+def _auc(trial: Trial) -> Estimate:
     """With an interval from the spread of a bootstrap. Its draws may be smaller than the test set."""
-    size = min(len(c), 2000)
-    draws = torch.randint(len(c), (20, size), generator=torch.Generator().manual_seed(0))
-    scores = Bottleneck.from_logits(b.logits)
-    each = [concept_auc(scores[rows], c[rows]) for rows in Progress("Audit: resample", draws)]
-    error = float(np.std(each, ddof=1)) * math.sqrt(size / len(c))
-    return Estimate(concept_auc(b, c), error, limits=(0, 1))
+    clusters = torch.arange(len(trial.c)) if trial.clusters is None else trial.clusters
+    members = clusters.argsort().split(clusters.bincount().tolist())
+    size = min(len(members), 2000)
+    draws = torch.randint(len(members), (20, size), generator=torch.Generator().manual_seed(0))
+    scores, aucs = Bottleneck.from_logits(trial.b.logits), []
+    for draw in Progress("Audit: resample", draws.tolist()):
+        rows = torch.cat([members[cluster] for cluster in draw])
+        aucs.append(concept_auc(scores[rows], trial.c[rows]))
+    error = float(np.std(aucs, ddof=1)) * math.sqrt(size / len(members))
+    return Estimate(concept_auc(trial.b, trial.c), error, limits=(0, 1))
 
 
-def _curve(model: ConceptModel, data: Dataset, b: Bottleneck, repeats: int) -> pd.DataFrame:
+def _curve(trial: Trial, data: Dataset, rows: Tensor) -> pd.DataFrame:
+    sample, repeats = replace(data, test=data.test[rows]), 5 if len(rows) == len(data.test) else 1
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The model was trained")  # said already
-        curve = intervention_curve(model, data, encoded=b, repeats=repeats)
-    margin = 1.96 * np.sqrt(curve["accuracy"] * (1 - curve["accuracy"]) / len(data.test))
+        curve = intervention_curve(trial.model, sample, encoded=trial.b[rows], repeats=repeats)
+    # Clusters are taken to widen every point's interval as much as they widen the first one's.
+    independent = Estimate.of(trial.before).standard_error
+    widening = trial.estimate(trial.before).standard_error / independent if independent else 1
+    margin = 1.96 * widening * np.sqrt(curve["accuracy"] * (1 - curve["accuracy"]) / len(rows))
     curve["low"], curve["high"] = ((curve["accuracy"] + m).clip(0, 1) for m in (-margin, margin))
     return curve
-
-
-def _condition(table: pd.DataFrame | None, exposed: bool, tests: int) -> Finding:
-    if table is None:
-        reason = "It could not be measured." if exposed else "The model exposes no residual."
-        return Finding("undetermined", reason)
-    result = overall(table)
-    rows = table[table["verdict"] == result]
-    where = f" in {len(rows)} of {tests} groups" if tests > 1 else ""
-    sides = f"{rows['left'].mean():.2f} against {rows['right'].mean():.2f} bits{where}"
-    reason = f"{sides}: {rows['reason'].mode()[0]}."
-    if result == "untestable":
-        reason = f"It is untestable on this data{where}: {rows['reason'].mode()[0]}."
-    if "share" in table and table["share"].notna().any():
-        share = table["left"].sum() / table["alone"].sum()
-        reason += f" The slots' share is {share:z.2f}, where 0 is a full copy in R, and 1 is none."
-    undecided = result == "untestable" or (result == "pass" and len(table) < tests)
-    return Finding("undetermined" if undecided else result, reason)

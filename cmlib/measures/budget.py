@@ -11,10 +11,11 @@ from cmlib.data.dataset import Dataset
 from cmlib.errors import InputError
 from cmlib.evaluation import encode_all
 from cmlib.measures.arrays import replayed
-from cmlib.measures.benignity import localization, sufficiency
 from cmlib.measures.channels import joint_leakage
 from cmlib.measures.evidence import held_out, lone_classes
 from cmlib.measures.leakage import concept_leakage, task_leakage
+from cmlib.measures.localized import localization
+from cmlib.measures.sufficient import sufficiency
 
 # A probe's cost grows with samples × classes, and one is fitted for every concept or group.
 ONE_PROBE, ALL_PROBES = 6e6, 3e8
@@ -45,7 +46,7 @@ def information(
     if n * k * max(k, n_classes) > ALL_PROBES:
         for_slots = _few_classes(model, data)
         notes.append(
-            f"Each slot's leakage was measured on a random {len(for_slots[1].test):,} of the {n:,} "
+            f"Each concept's leakage was measured on a random {len(for_slots[1].test):,} of the {n:,} "
             f"held-out samples, from {len(for_slots[1].class_names):,} of the {n_classes:,} classes."
         )
     tables = {measure.__name__: measure(*for_slots) for measure in (task_leakage, concept_leakage)}
@@ -66,7 +67,7 @@ def information(
         tables["localization"] = localization(model, data, only=only)
         if slow:
             notes.append(
-                f"Localization was tested only for the {FEW_GROUPS} groups that f reads most."
+                f"Localization was tested only for the {FEW_GROUPS} groups that matter most to it."
             )
     return tables, notes
 
@@ -82,16 +83,18 @@ def _few_classes(model: ConceptModel, data: Dataset) -> tuple[ConceptModel, Data
 
 
 def _few_of_each_class(data: Dataset, per_class: int) -> Dataset:
-    """The same share of every class, so that the classes stay as common as they were."""
+    """The same fraction of every class, so that the classes stay as common as they were."""
 
-    def thinned(split: Split, share: float) -> Split:
+    def thinned(split: Split, fraction: float) -> Split:
         order = shuffled(len(split))
         order = order[split.y[order].argsort(stable=True)]
         counts = split.y.bincount()
         place = torch.arange(len(split)) - (counts.cumsum(0) - counts)[split.y[order]]
-        return split[order[place < (share * counts - 1e-4).ceil().clamp(min=2)[split.y[order]]]]
+        return split[order[place < (fraction * counts - 1e-4).ceil().clamp(min=2)[split.y[order]]]]
 
     wanted = per_class * len(data.class_names)
-    share = wanted / (len(data.val) + len(data.test))
+    fraction = wanted / (len(data.val) + len(data.test))
     train = thinned(data.train, wanted / max(len(data.train), 1))
-    return replace(data, train=train, val=thinned(data.val, share), test=thinned(data.test, share))
+    return replace(
+        data, train=train, val=thinned(data.val, fraction), test=thinned(data.test, fraction)
+    )

@@ -10,12 +10,14 @@ from cmlib.core.evaluation import evaluating
 from cmlib.core.interface import Bottleneck, ConceptModel, class_logits
 from cmlib.data.dataset import Dataset
 from cmlib.devices import seeded
-from cmlib.measures.estimates import TOO_SMALL, Estimate
+from cmlib.measures.estimates import TOO_SMALL
 from cmlib.measures.evidence import MIN_SAMPLES, Evidence
 
-OF_THE_LABEL = 0.05  # a leak counts from this share of H(Y), or from TOO_SMALL bits if that is less
+OF_THE_LABEL = (
+    0.05  # a leak counts from this fraction of H(Y), or from TOO_SMALL bits if that is less
+)
 LEAD = 0.01  # the accuracy by which a model must clearly beat the true concepts
-LABELLED = 0.25  # with a smaller share of the labels, finding no leak says little
+LABELLED = 0.25  # with a smaller fraction of the labels, finding no leak says little
 
 
 def has_side_channel(model: ConceptModel, b: Bottleneck, c: Tensor) -> bool:
@@ -56,8 +58,8 @@ def joint_leakage(model: ConceptModel, data: Dataset) -> pd.DataFrame:
     row = {
         "learnt": found.value,
         "true": true.mean().item(),
-        **Estimate.of(excess, found.below, found.above).columns("leakage"),
-        **Estimate.of(lead).columns("lead"),
+        **seen.estimate(excess, found.below, found.above).columns("leakage"),
+        **seen.estimate(lead).columns("lead"),
     }
     return pd.DataFrame([row])
 
@@ -67,9 +69,15 @@ def leaks(
 ) -> tuple[bool | None, str]:
     """Whether it leaks, or None if that could not be measured, and the reason."""
     if side_channel:
-        return True, "With every concept fixed, its prediction still depends on the input."
+        return (
+            True,
+            "It leaks: with every concept fixed, its prediction still depends on the input.",
+        )
     if "joint_leakage" not in tables or tables["task_leakage"]["leakage"].isna().all():
-        return None, "It has no side channel, but leakage in its slots could not be measured."
+        return (
+            None,
+            "It has no side channel, but leakage in its concept scores could not be measured.",
+        )
     c, y = torch.cat([data.val.c, data.test.c]), torch.cat([data.val.y, data.test.y])
     label_bits = torch.special.entr(y.bincount() / len(y)).sum().item() / math.log(2)
     enough, joint = min(TOO_SMALL, OF_THE_LABEL * label_bits), tables["joint_leakage"].iloc[0]
@@ -83,10 +91,10 @@ def leaks(
             worst = table.loc[table["leakage_low"].idxmax()]
             return (
                 True,
-                f"The slot of {worst['concept']} leaks {worst['leakage']:.2f} bits {about}.",
+                f"The score for {worst['concept']} leaks {worst['leakage']:.2f} bits {about}.",
             )
     if joint["leakage_low"] > enough:
-        return True, f"Its slots together leak {joint['leakage']:.2f} bits {of_label}."
+        return True, f"Its concept scores together leak {joint['leakage']:.2f} bits {of_label}."
     if joint["lead_low"] > LEAD:
         return (
             True,
@@ -96,6 +104,6 @@ def leaks(
     if len(known) < MIN_SAMPLES or known.float().mean() < LABELLED:
         return None, "It has no side channel, but too few concept labels exist to rule out a leak."
     return False, (
-        f"It has no side channel, and its slots were not found to leak over {enough:.2g} bits about "
-        "the label, alone or together."
+        f"It has no side channel, and its concept scores were not found to leak over {enough:.2g} "
+        "bits about the label, alone or together."
     )

@@ -35,8 +35,10 @@ def conflict(model: ConceptModel, data: Dataset, by: str = "group") -> pd.DataFr
     differ = donor != c
     followed, rows = differ & (table[logits.argmax(1)] == donor), []
     for name, part in data.parts(by).items():
-        shares = followed[:, part].sum(1) / differ[:, part].sum(1)
-        shares = shares[~shares.isnan()]
-        estimate = Estimate.of(shares) if len(shares) >= 10 else Estimate(torch.nan, torch.nan)
-        rows.append({by: name, **estimate.columns("follows_slots"), "n": len(shares)})
+        fractions = followed[:, part].sum(1) / differ[:, part].sum(1)
+        fractions = fractions[~fractions.isnan()]
+        estimate = (
+            Estimate.of(fractions) if len(fractions) >= 10 else Estimate(torch.nan, torch.nan)
+        )
+        rows.append({by: name, **estimate.columns("follows_slots"), "n": len(fractions)})
     return pd.DataFrame(rows)

@@ -3,11 +3,13 @@
 import math
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
-TOLERANCE = 0.2  # Definition 5.1's ≈, as a share of the right side
+TOLERANCE = 0.2  # Definition 5.1's ≈, as a fraction of the right side
 TOO_SMALL = 0.1  # bits: twice what the estimators resolve
 NOTHING_TO_COMPARE = "the right side is too near zero to compare with"
+RESAMPLES = 400
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,31 @@ class Estimate:
     limits: tuple[float, float] = (-math.inf, math.inf)  # what the quantity can be at all
 
     @classmethod
-    def of(cls, per_sample: Tensor, below: float = 0.0, above: float = 0.0) -> "Estimate":
+    def of(
+        cls,
+        per_sample: Tensor,
+        below: float = 0.0,
+        above: float = 0.0,
+        clusters: Tensor | None = None,
+    ) -> "Estimate":
+        """The standard error is the one that resampling whole `clusters` would give."""
         values = per_sample.cpu().double()  # Apple's GPUs have no float64
-        return cls(values.mean().item(), values.std().item() / math.sqrt(len(values)), below, above)
+        deviations = _totals(values - values.mean(), clusters)
+        if len(deviations) < 2:
+            return cls(values.mean().item(), math.nan, below, above)
+        error = deviations.std().item() * math.sqrt(len(deviations)) / len(values)
+        return cls(values.mean().item(), error, below, above)
+
+    @classmethod
+    def ratio(cls, part: Tensor, whole: Tensor, clusters: Tensor | None = None) -> "Estimate":
+        """One mean divided by another. Each sample's two numbers are resampled as a pair."""
+        if whole.mean() < TOO_SMALL / 2:
+            return cls(math.nan, math.nan)
+        part, whole = _totals(part.double(), clusters), _totals(whole.double(), clusters)
+        generator = torch.Generator().manual_seed(0)
+        draws = torch.randint(len(part), (RESAMPLES, len(part)), generator=generator)
+        ratios = part[draws].sum(1) / whole[draws].sum(1)
+        return cls((part.sum() / whole.sum()).item(), ratios.std().item())
 
     @property
     def low(self) -> float:
@@ -44,8 +68,15 @@ class Estimate:
         return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
 
 
+def _totals(values: Tensor, clusters: Tensor | None) -> Tensor:
+    """The sum within each cluster. Without clusters, each sample is its own."""
+    if clusters is None:
+        return values
+    return clusters.cpu().unique(return_inverse=True)[1].bincount(values)
+
+
 def widest_gap(left: Estimate, right: Estimate, can_exceed: bool = True) -> float:
-    """The most that the intervals let the two sides differ by, as a share of the right one."""
+    """The most that the intervals let the two sides differ by, as a fraction of the right one."""
     if right.low <= 0:
         return math.nan
     return max(1 - left.low / right.high, left.high / right.low - 1 if can_exceed else 0)
@@ -91,4 +122,37 @@ def judge(
         "gap": widest_gap(left, right, can_exceed),
         "must_pass": must_pass.left.value,
         "must_fail": must_fail.left.value,
+    }
+
+
+def judge_relative(
+    fraction: Estimate, reference: float, must_pass: Control, must_fail: Control
+) -> dict[str, object]:
+    """Our relative test: is `fraction` above 0.8? It is a fraction of `reference` bits.
+
+    If the control that must pass does not, the test is too strict. That voids a fail, not a pass.
+    """
+
+    def result(estimate: Estimate) -> str:
+        if estimate.low > 1 - TOLERANCE:
+            return "pass"
+        return "fail" if estimate.high < 1 - TOLERANCE else "undetermined"
+
+    verdict = result(fraction)
+    reason = {
+        "pass": f"it is clearly above {1 - TOLERANCE:.0%}",
+        "fail": f"it is clearly below {1 - TOLERANCE:.0%}",
+        "undetermined": "the interval is too wide to tell",
+    }[verdict]
+    if not reference >= TOO_SMALL:
+        verdict, reason = "undetermined", NOTHING_TO_COMPARE
+    elif result(must_fail.left) != "fail":
+        verdict, reason = "untestable", f"even {must_fail.name} does not fail this test"
+    elif result(must_pass.left) != "pass" and verdict != "pass":
+        verdict, reason = "untestable", f"even {must_pass.name} does not pass this test"
+    return {
+        "relative_verdict": verdict,
+        "relative_reason": reason,
+        "relative_must_pass": must_pass.left.value,
+        "relative_must_fail": must_fail.left.value,
     }

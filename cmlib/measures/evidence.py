@@ -17,6 +17,7 @@ from cmlib.errors import InputError, listed, warn_once
 from cmlib.evaluation import encode_all
 from cmlib.measures import probes
 from cmlib.measures.bias import Bias
+from cmlib.measures.estimates import Estimate
 from cmlib.models.blackbox import contradictions
 from cmlib.storage import digest
 from cmlib.training.checks import check_model
@@ -59,11 +60,14 @@ class Evidence:
         check_model(model, data)
         self.data, self.device = data, device_of(model)
         self.rows, self.c, self.y = held_out(data)
-        self.n_classes, self.folds = len(data.class_names), probes.stratified_folds(self.y)
+        self.n_classes = len(data.class_names)
+        clusters = data.clusters("val", "test")
+        self.clusters = None if clusters is None else clusters[self.rows]
+        self.folds = probes.stratified_folds(self.y, self.clusters)
         self.b, self.corrected = self.run(model, data)
         self.embeddings_are_slots = getattr(model, "intervention_replaces_embeddings", False)
         encoded = self.corrected, self.embeddings_are_slots, *vars(self.b).values()
-        labels = self.c, self.y, data.train.c, data.train.y, data.concept_table
+        labels = self.c, self.y, data.train.c, data.train.y, data.concept_table, self.clusters
         self.key = digest(data.concept_names, *labels, *encoded)  # all that the estimates read
         frequency = self.y.bincount(minlength=self.n_classes) / len(self.y)
         self.prior = frequency.log().clamp(min=probes.RULED_OUT).expand(len(self.y), -1)
@@ -112,6 +116,12 @@ class Evidence:
         """log2 of the probability that each sample's true label got."""
         return log_p.gather(1, self.y[:, None])[:, 0] / math.log(2)
 
+    def estimate(self, per_sample: Tensor, below: float = 0, above: float = 0) -> Estimate:
+        return Estimate.of(per_sample, below, above, self.clusters)
+
+    def ratio(self, part: Tensor, whole: Tensor) -> Estimate:
+        return Estimate.ratio(part, whole, self.clusters)
+
     def bits_given(self, z: Tensor) -> Tensor:
         return self.bits(self.blend(self.prior, self.scores(z)))
 
@@ -119,7 +129,7 @@ class Evidence:
     def bias(self) -> Bias:
         label_bits = -self.bits(self.prior).mean().item()
         fixed_per_class = self.data.concept_table is not None
-        return Bias(len(self.y), len(self.y.unique()), label_bits, fixed_per_class)
+        return Bias(len(self.y), len(self.y.unique()), label_bits, fixed_per_class, self.clusters)
 
     def added_by(self, part: Sequence[int], others: Sequence[int] = ()) -> Tensor:
         """I(Y; C_part | C_others) for each sample, with whichever of `others` it has labels for.

@@ -51,7 +51,7 @@ def task_leakage(model: ConceptModel, data: Dataset) -> pd.DataFrame:
         return {
             **found.columns("learnt"),
             **seen.bias.counted(true).columns("true"),
-            **Estimate.of(learnt - true, found.below, found.above).columns("leakage"),
+            **seen.estimate(learnt - true, found.below, found.above).columns("leakage"),
         }
 
     def build() -> pd.DataFrame:
@@ -85,10 +85,14 @@ def concept_leakage(model: ConceptModel, data: Dataset) -> pd.DataFrame:
             return pd.DataFrame(np.nan, range(len(names)), PAIR_COLUMNS)
         learnt, learnt_auc = probe(torch.cat([seen.b.probs[:, [i]], seen.embedding(i)], 1), rows)
         true, true_auc = probe(seen.c[:, [i]], rows)  # a soft label, as the slot may be
-        excess = pd.DataFrame((learnt - true).double().numpy())
-        mean, margin = excess.mean(), 1.96 * excess.sem()
+        clusters = None if seen.clusters is None else seen.clusters[rows]
+        excess = []
+        for bits in (learnt - true).T:
+            known = ~bits.isnan()
+            own = None if clusters is None else clusters[known]
+            excess.append(Estimate.of(bits[known], clusters=own).columns("leakage"))
         sides = learnt.nanmean(0).tolist(), true.nanmean(0).tolist()
-        values = *sides, mean, mean - margin, mean + margin, learnt_auc, true_auc
+        values = *sides, *pd.DataFrame(excess).to_numpy().T, learnt_auc, true_auc
         return pd.DataFrame(dict(zip(PAIR_COLUMNS, values, strict=True)))
 
     def build() -> pd.DataFrame:

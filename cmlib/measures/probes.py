@@ -21,9 +21,11 @@ MAX_WIDTH = 512  # wider inputs are cut to their leading principal components
 RULED_OUT = -1e4  # a log-probability of zero that is safe to do arithmetic on
 
 
-def stratified_folds(y: Tensor) -> Tensor:
-    """A fold for each sample, with each class dealt out evenly."""
+def stratified_folds(y: Tensor, clusters: Tensor | None = None) -> Tensor:
+    """A fold for each sample, with each class dealt out evenly. A cluster stays in one fold."""
     shuffled = torch.randperm(len(y), generator=torch.Generator().manual_seed(0))
+    if clusters is not None:
+        return shuffled[clusters.unique(return_inverse=True)[1]] % FOLDS
     return shuffled[y[shuffled].argsort(stable=True)].argsort() % FOLDS
 
 

@@ -13,8 +13,10 @@ from cmlib.measures.estimates import Estimate
 
 MEANINGS = {
     "leak-free": "No leakage was found.",
-    "benign": "It leaks, follows corrections, and meets both conditions of Definition 5.1.",
-    "intervenable": "It leaks and follows corrections, but Definition 5.1 is not shown in full.",
+    "benign": (
+        "It follows corrections, and its leakage carries what the concepts lack and no copy of them."
+    ),
+    "intervenable": "It leaks and follows corrections, but its leakage is not shown to be benign.",
     "unresponsive": "It ignores corrections.",
     "inconclusive": "These samples do not decide it.",
 }
@@ -24,7 +26,7 @@ METRICS = {
     "full_intervention_accuracy": "Accuracy, all corrected (%)",
     "gain": "Gain from correcting (points)",
     "concept_auc": "Concept ROC-AUC (%)",
-    "l_int_bits": "Held-out L_int (bits)",
+    "l_int_bits": "Task loss, all corrected (L_int, bits)",
     "balanced_accuracy": "Balanced accuracy (%)",
     "balanced_gain": "Balanced gain from correcting (points)",
 }
@@ -48,6 +50,7 @@ class Report:
     notes: list[str]
     trivial: bool  # whether it is no better than always naming the commonest class
     advice: list[str]
+    copy: bool = False  # whether the side channel was found to hold a copy of the concepts
 
     @property
     def unused(self) -> list[str]:
@@ -66,9 +69,12 @@ class Report:
             sentences.append(f"A full correction costs {cost:.1f} points of unbalanced accuracy.")
         elif self.verdict == "leak-free" and self.findings["response"].result == "fail":
             sentences.append("But corrections do little for it.")
+        if self.copy:
+            sentences.append("Its side channel holds a copy of the concepts.")
         if 0 < len(self.unused) < groups:
             sentences.append(
-                f"f never reads {len(self.unused)} of the {groups} groups: {listed(self.unused)}."
+                f"The predictor never reads {len(self.unused)} of the {groups} groups: "
+                f"{listed(self.unused)}."
             )
         if self.trivial:
             sentences.append(TRIVIAL)
@@ -112,14 +118,14 @@ class Report:
             METRICS[name]: text(m.value, m.low, m.high, name.endswith("_bits"))
             for name, m in self.metrics.items()
         }
-        for kind, name in (("task", "task_leakage"), ("inter-concept", "concept_leakage")):
+        for kind, name in (("the label", "task_leakage"), ("another one", "concept_leakage")):
             table = self.tables.get(name, pd.DataFrame({"leakage": []})).dropna(subset="leakage")
             table = table.query("concept != about") if "about" in table else table
             if len(table):
                 worst = table.loc[
                     table["leakage"].idxmax(), ["leakage", "leakage_low", "leakage_high"]
                 ]
-                numbers[f"Largest {kind} leakage (bits)"] = text(*worst)
+                numbers[f"Most that a concept leaks about {kind} (bits)"] = text(*worst)
         curve = self.tables["curve"]["accuracy"]
         shown = sorted({round(i * (len(curve) - 1) / STEPS) for i in range(STEPS + 1)})
         steps = [f"{100 * curve[n]:.0f} ({n})" for n in shown]

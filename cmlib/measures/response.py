@@ -15,7 +15,7 @@ from cmlib.measures.report import Finding
 from cmlib.progress import Progress
 from cmlib.training.checks import LOGITS
 
-FIXED = 0.2  # the share of its correctable errors that a responsive model loses when corrected
+FIXED = 0.2  # the fraction of its correctable errors that a responsive model loses when corrected
 MIN_CORRECTABLE = 20
 HARM = 0.01  # a clear loss of this much accuracy counts as harm
 UNREAD = 0.002  # f never reads a group if reversing it moves less than this much probability,
@@ -24,9 +24,9 @@ BEARS_ON = 0.3  # nats: how much a misreading must favour the wrong class, to be
 
 
 def _is_imbalanced(data: Dataset) -> bool:
-    shares = torch.cat([data.train.y, data.test.y]).bincount().float()
-    shares = shares[shares > 0] / shares.sum()
-    return bool(1 / shares.square().sum() < 0.8 * len(shares))  # the effective number of classes
+    counts = torch.cat([data.train.y, data.test.y]).bincount().float()
+    p = counts[counts > 0] / counts.sum()
+    return bool(1 / p.square().sum() < 0.8 * len(p))  # the effective number of classes
 
 
 def _weights(c: Tensor, y: Tensor, balanced: bool) -> Tensor:
@@ -51,6 +51,7 @@ class Trial:
     guesses: Tensor  # (n,) unaided
     after: Tensor  # (n,) 1 where it is right when corrected
     l_int: Tensor  # (n,) in nats
+    clusters: Tensor | None  # (n,) the same number for samples that are not independent
 
     @classmethod
     def of(cls, model: ConceptModel, b: Bottleneck, data: Dataset) -> "Trial":
@@ -63,7 +64,14 @@ class Trial:
         corrected = _checked(corrected, len(y), data, hint)
         loss = torch.nn.functional.cross_entropy(corrected.float(), y, reduction="none")
         weights, after = _weights(c, y, balanced), (corrected.argmax(1) == y).float()
-        return cls(model, b, c, y, weights, balanced, guesses, after, loss)
+        return cls(model, b, c, y, weights, balanced, guesses, after, loss, data.clusters("test"))
+
+    def estimate(self, per_sample: Tensor, rows: Tensor | None = None) -> Estimate:
+        """A mean over the test samples, or over these rows of them."""
+        clusters = self.clusters
+        if clusters is not None and rows is not None:
+            clusters = clusters[rows.cpu()]
+        return Estimate.of(per_sample, clusters=clusters)
 
     @property
     def before(self) -> Tensor:
@@ -96,7 +104,7 @@ def by_group(trial: Trial, data: Dataset, rows: Tensor) -> pd.DataFrame:
         unaided = class_logits(model, b).float().log_softmax(1)
         for group, mask in Progress("Response: group", masks.items()):
             right = class_logits(model, b, c, mask).argmax(1) == y
-            gain = Estimate.of(trial.weights[rows] * (right.float() - trial.before[rows]))
+            gain = trial.estimate(trial.weights[rows] * (right.float() - trial.before[rows]), rows)
             reverse = class_logits(model, b, 1 - b.probs.round(), mask)
             reverse = reverse.float().log_softmax(1)
             moved = (reverse.exp() - unaided.exp()).abs().sum(1) / 2
@@ -111,7 +119,10 @@ def by_group(trial: Trial, data: Dataset, rows: Tensor) -> pd.DataFrame:
 def harm(trial: Trial) -> Finding:
     if (count := int((~trial.c.isnan()).any(1).sum())) < MIN_CORRECTABLE:
         return Finding("undetermined", f"Only {count} test samples have a concept label.")
-    gain, measure = Estimate.of(trial.gain), "balanced accuracy" if trial.balanced else "accuracy"
+    gain, measure = (
+        trial.estimate(trial.gain),
+        "balanced accuracy" if trial.balanced else "accuracy",
+    )
     if gain.high < 0 and gain.value <= -HARM:
         cost = f"{-100 * gain.value:.1f} points of {measure}"
         return Finding("fail", f"Corrections hurt: a full one costs {cost}.")
@@ -122,9 +133,12 @@ def harm(trial: Trial) -> Finding:
 
 def response(trial: Trial, train: Split, groups: pd.DataFrame) -> Finding:
     """Of the errors that a misread concept can be blamed for, does a correction repair enough?"""
-    if not groups["read"].any() and not Estimate.of(trial.gain).low > 0:
-        return Finding("fail", "f reads none of the concepts.")
-    points = f"A full correction changes its score by {100 * trial.gain.mean():+.1f} points."
+    if not groups["read"].any() and not trial.estimate(trial.gain).low > 0:
+        return Finding("fail", "The predictor reads none of the concepts.")
+    measure = "balanced accuracy" if trial.balanced else "accuracy"
+    points = (
+        f"Correcting every concept changes its {measure} by {100 * trial.gain.mean():+.1f} points."
+    )
     if harm(trial).result == "fail":
         return Finding("fail", points)
     misread = (trial.before == 0) & ((trial.b.probs - trial.c).abs() > 0.5).any(1)
@@ -133,7 +147,7 @@ def response(trial: Trial, train: Split, groups: pd.DataFrame) -> Finding:
     if (count := int(correctable.sum())) < MIN_CORRECTABLE:
         return Finding("undetermined", f"Only {count} test errors come with a misread concept.")
     needed = FIXED * trial.weights * correctable
-    margin = Estimate.of(trial.gain - needed)
+    margin = trial.estimate(trial.gain - needed)
     result = "pass" if margin.low > 0 else "fail" if margin.high < 0 else "undetermined"
     return Finding(
         result,

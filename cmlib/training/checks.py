@@ -16,7 +16,7 @@ from cmlib.training.recipes import Recipe, stages
 
 SAMPLES = 8  # that a check tries
 LOGITS = (
-    "`intervene` sets `b.probs`, and never `b.logits`. If f reads logits, give it "
+    "`intervene` sets `b.probs`, and never `b.logits`. If `predict` reads logits, give it "
     "`torch.where(b.intervened, b.probs.logit(0.01), b.logits)`."
 )
 
