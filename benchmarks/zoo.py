@@ -17,7 +17,7 @@ from torch import Tensor
 
 import cmlib
 from cmlib import Bottleneck
-from cmlib.fits.cores import share
+from cmlib.fits.cores import on_all_cores
 
 K, HIDDEN = 4, 2  # traits with a concept label, and without
 NOISE = torch.tensor([0.3] * K + [0.15] * HIDDEN)
@@ -184,7 +184,7 @@ def judged(kind: type[Built], task: str, seed: int) -> dict[str, object]:
 def main() -> None:
     cases = itertools.product(range(3), TASKS, MODELS)
     table = pd.DataFrame(
-        share("Audits", [partial(judged, kind, task, seed) for seed, task, kind in cases])
+        on_all_cores("Audits", [partial(judged, kind, task, seed) for seed, task, kind in cases])
     )
 
     def tally(verdicts: pd.Series) -> str:

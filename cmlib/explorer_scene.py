@@ -21,7 +21,7 @@ class Reading:
     probabilities: Tensor  # (classes,)
     # (k + 1,) what each concept, and last the residual, adds to the top class's score, against an
     # average sample's. They are signed, and their sizes sum to 1.
-    shares: Tensor
+    contributions: Tensor
     values: Tensor  # (k,) the concepts as f saw them
     has_residual: bool
 
@@ -103,10 +103,10 @@ def _reading(
     # Adding a constant to every class changes nothing, so the top class is set against the mean.
     score = logits[:, logits[-1].argmax()] - logits.mean(1)
     parts = score[-1] - score[:-1]
-    shares = parts / parts.abs().sum().clamp(min=1e-6)
+    contributions = parts / parts.abs().sum().clamp(min=1e-6)
     return Reading(
         logits[-1].softmax(0),
-        shares,
+        contributions,
         torch.where(values.isnan(), b.probs[0], values).cpu(),
         bool(blurred),
     )

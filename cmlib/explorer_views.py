@@ -104,19 +104,19 @@ def class_rows(scene: Scene, index: int, reading: Reading) -> list[Row]:
     ]
 
 
-def share_rows(reading: Reading, names: list[str]) -> list[Row]:
+def contribution_rows(reading: Reading, names: list[str]) -> list[Row]:
     """An absent concept can speak for a class too, so each row says which way the model has it."""
-    *shares, residual = reading.shares.tolist()
+    *contributions, residual = reading.contributions.tolist()
     states = ["present" if value > 0.5 else "absent" for value in reading.values.tolist()]
     parts = [
         (f"{palette.short(n)}, {state}", s)
-        for n, state, s in zip(names, states, shares, strict=True)
+        for n, state, s in zip(names, states, contributions, strict=True)
     ]
     if len(parts) > FEW:
         parts.sort(key=lambda part: -abs(part[1]))
     if reading.has_residual:
         parts.insert(0, ("the residual", residual))
-    return [(name, share, FOR if share > 0 else AGAINST) for name, share in parts]
+    return [(name, part, FOR if part > 0 else AGAINST) for name, part in parts]
 
 
 def _bars(rows: list[Row], sign: str) -> str:
@@ -130,12 +130,12 @@ def _bars(rows: list[Row], sign: str) -> str:
 
 
 def panel(scene: Scene, index: int, name: str, reading: Reading) -> str:
-    shares = _bars(share_rows(reading, scene.concept_names), "+")
+    contributions = _bars(contribution_rows(reading, scene.concept_names), "+")
     return (
         f'<div style="line-height:1.55;width:0;min-width:100%"><b>{escape(palette.label(name))}</b>'
         f'<div class="classes">{_bars(class_rows(scene, index, reading), "")}</div>'
-        '<div style="opacity:.7;margin-top:6px">Share of the top class’s score</div>'
-        f'<div style="max-height:175px;overflow-y:auto">{shares}'
+        '<div style="opacity:.7;margin-top:6px">Contributions to the top class</div>'
+        f'<div style="max-height:175px;overflow-y:auto">{contributions}'
         "</div></div>"
     )
 
@@ -172,7 +172,7 @@ def still(
     for (top, bottom), (name, reading) in zip(axes.T, readings.items(), strict=True):
         lists = (
             class_rows(scene, index, reading),
-            share_rows(reading, scene.concept_names)[: FEW - 2],
+            contribution_rows(reading, scene.concept_names)[: FEW - 2],
         )
         for ax, shown, sign in zip((top, bottom), lists, ("", "+"), strict=True):
             for row, (text, value, colour) in enumerate(shown):
@@ -182,7 +182,7 @@ def still(
             ax.set(xlim=(0, 1.05), ylim=(len(shown) - 0.5, -0.5))
             ax.axis("off")
         top.set_title(palette.label(name), loc="left", weight="bold", parse_math=False)
-        bottom.set_title("Share of the top class’s score", loc="left", color=palette.GREY)
+        bottom.set_title("Contributions to the top class", loc="left", color=palette.GREY)
     return figure
 
 

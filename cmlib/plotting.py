@@ -1,11 +1,13 @@
 """The look of our figures, and the plot of intervention curves."""
 
+import textwrap
 import warnings
 from collections.abc import Iterable
 from typing import Any
 
 import matplotlib.pyplot as plt
 import pandas as pd
+import seaborn as sns
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -15,13 +17,12 @@ from cmlib.palette import GREY, SPARE, styles
 
 
 def use_style() -> None:
-    plt.style.use(["seaborn-v0_8-whitegrid", "seaborn-v0_8-paper"])  # they come with matplotlib
+    sns.set_theme("paper", "whitegrid", palette=SPARE, font="DejaVu Sans", color_codes=False)
     plt.rcParams.update(
         {
             "figure.constrained_layout.use": True,
             "figure.dpi": 90,
             "figure.titlesize": 10.5,
-            "font.family": "DejaVu Sans",
             "font.size": 9.6,
             "axes.labelsize": 9.6,
             "xtick.labelsize": 8.8,
@@ -31,7 +32,6 @@ def use_style() -> None:
             "lines.markersize": 4.8,
             "lines.markeredgewidth": 1,
             "grid.color": "#e8e8e8",
-            "axes.prop_cycle": plt.cycler(color=SPARE),
             "axes.spines.top": False,
             "axes.spines.right": False,
             "text.parse_math": False,  # a $ in a class name is a dollar sign
@@ -44,6 +44,11 @@ def panels(
 ) -> tuple[Figure, Any]:
     """A row of `n` axes, each `width` inches wide."""
     return plt.subplots(1, n, figsize=(n * width, height), **shared)
+
+
+def headline(figure: Figure, text: str) -> None:
+    """A figure's title. It should give the answer, so it may need more than one line."""
+    figure.suptitle(textwrap.fill(text, int(11.5 * figure.get_figwidth())))
 
 
 def legend(ax: Axes) -> None:
@@ -70,18 +75,27 @@ def lines(
     looks = styles(map(str, table[by].unique()))
     for name, rows in table.groupby(by, sort=False):
         look = looks[str(name)] if our_colours else looks[str(name)] | {"color": None}
-        points = rows.groupby(x)[y]
-        mean, spread = scale * points.mean(), scale * points.std().fillna(0)
-        (line,) = ax.plot(mean.index, mean, markevery=max(len(mean) // 15, 1), **look)
-        band: dict[str, Any] = {"color": line.get_color(), "alpha": 0.18, "linewidth": 0}
-        ax.fill_between(mean.index, mean - spread, mean + spread, **band)
+        sns.lineplot(
+            x=rows[x].to_numpy(),
+            y=scale * rows[y].to_numpy(float),
+            errorbar="sd",
+            markevery=max(rows[x].nunique() // 15, 1),
+            markeredgecolor="auto",
+            legend=False,
+            ax=ax,
+            **look,
+        )
 
 
 def curves(table: pd.DataFrame, ceiling: float | None, title: str, ax: Axes | None = None) -> Any:
     """Intervention curves, from a table with `model`, `n_corrected` and `accuracy`."""
-    ax = ax or panels(width=7.4, height=4)[1]
+    if ax is None:
+        figure, ax = panels(width=7.4, height=4)
+        headline(figure, title)
+    else:
+        ax.set_title(title)
     draw_curves(ax, table, ceiling, our_colours=True)
-    ax.set(title=title, ylim=(0, 102))
+    ax.set_ylim(0, 102)
     legend(ax)
     return ax.figure
 

@@ -17,6 +17,11 @@ DELAY = 1.0  # seconds: quicker work shows nothing
 LOG_EVERY = 15.0  # seconds between lines in a log, where none can be rubbed out
 
 
+def _shell() -> Any:
+    """IPython's shell, or None. IPython may be absent, or half imported by another thread."""
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+
+
 class StatusLine:
     """One line that is written over, in a notebook, a terminal or a log. Empty text removes it."""
 
@@ -28,12 +33,10 @@ class StatusLine:
     def show(self, text: str) -> None:
         if text == self.text:
             return
-        # IPython may be absent, or half imported by another thread.
-        shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
         stream = self.stream or sys.stderr
         if file := os.environ.get(STATUS_FILE):
             Path(file).write_text(text, "utf-8")
-        elif hasattr(shell, "kernel"):
+        elif hasattr(_shell(), "kernel"):
             self._in_notebook(text)
         elif stream.isatty():
             if not self.text:
@@ -68,6 +71,8 @@ class Progress(tqdm):
         count = "{n_fmt}" if total is None else "{n_fmt}/{total_fmt}, {remaining} left"
         look = {"bar_format": "{desc} " + count + "{postfix}", "smoothing": 0, "leave": False}
         self.running[id(self)] = self
+        if (shell := _shell()) and _close_all not in shell.events.callbacks["post_run_cell"]:
+            shell.events.register("post_run_cell", _close_all)
         super().__init__(items, what, file=io.StringIO(), delay=DELAY, **look, **options)
 
     def display(self, msg: str | None = None, pos: int | None = None) -> bool:
@@ -78,6 +83,12 @@ class Progress(tqdm):
         if self.running.pop(id(self), None) is not None and self.line.text:
             self.display()
         self.disable = True
+
+
+def _close_all(_: object) -> None:
+    """An interrupted cell leaves its bars open, and the next cell's progress would join them."""
+    for progress in list(Progress.running.values()):
+        progress.close()
 
 
 Progress.set_lock(threading.RLock())  # tqdm's own is a semaphore, which a killed process leaks

@@ -85,6 +85,11 @@ def _unique_bits(table: Tensor, i: int) -> Tensor:
     return _entropy(_rows(table) / len(table)) - _entropy(_rows(others) / len(table))
 
 
+def _curve() -> dict[str, Any]:
+    """It starts in the middle, so that some examples rise and others fall."""
+    return {"curve": [_whole(55, 65) / 100, *(_whole(20, 95) / 100 for _ in range(3))]}
+
+
 def _masked() -> dict[str, Any]:
     table = _coins(8, 2)
     return {
@@ -218,14 +223,15 @@ EXERCISES = {
         },
     ),
     "errors_fixed": Exercise(
-        lambda: {"curve": [_whole(30, 95) / 100 for _ in range(4)]},
+        _curve,
         lambda curve: (curve[-1] - curve[0]) / (1 - curve[0]),
         {
-            "That is the gain. Divide it by the share of errors at the start.": lambda c: (
-                c[-1] - c[0]
-            ),
+            "That is the gain. Divide it by the error rate at the start.": lambda c: c[-1] - c[0],
             "Divide by the errors at the start, and not by the accuracy.": lambda c: (
                 c[-1] / c[0] - 1
+            ),
+            "Keep the sign: where corrections hurt, the answer is negative.": lambda c: (
+                abs(c[-1] - c[0]) / (1 - c[0])
             ),
             "A curve can fall again. Use its last point, and not its highest.": (
                 lambda c: (max(c) - c[0]) / (1 - c[0])

@@ -1,7 +1,7 @@
 """The estimators against exact answers, in generated worlds.
 
 The allowance for a probe's bias was chosen on the `calibration` worlds. The `check` worlds had no
-part in that, and say whether the intervals hold the truth. Chapter 03 shows the result, and
+part in that, and say whether the intervals hold the truth. The appendix shows the result, and
 computes it afresh with `recalibrate = True`.
 """
 
@@ -11,8 +11,10 @@ from functools import partial
 import pandas as pd
 import torch
 import torch.nn.functional as F
+from matplotlib.figure import Figure
 from torch import Tensor
 
+from cmlib.course import plots
 from cmlib.course.representations import Representation, known_representations
 from cmlib.data.aviary import aviary_world
 from cmlib.data.dataset import Dataset
@@ -52,12 +54,12 @@ def cases() -> dict[str, list[Case]]:
         "calibration": [
             *_aviaries([(6, 0.15, 0.3), (5, 0.33, 0), (4, 0.25, 0), (2, 0.5, 0.3)]),
             *_aviaries([(5, 0.3, 0)], counting=True),
-            Case(f"{CUB_SHAPED}, noise 0.5", _cub_shaped(0.5, seed=1), 2400),
+            Case(f"{CUB_SHAPED}, noise 0.5", cub_shaped(0.5, seed=1), 2400),
         ],
         "check": [
             *_aviaries([(6, 0.4, 0), (5, 0.2, 0.5), (4, 0.33, 0.3), (3, 0.45, 0)]),
             *_aviaries([(4, 0.4, 0.3)], counting=True),
-            Case(CUB_SHAPED, _cub_shaped(0.6, seed=0), 2400),
+            Case(CUB_SHAPED, cub_shaped(0.6, seed=0), 2400),
         ],
     }
 
@@ -67,7 +69,7 @@ def _aviaries(settings: list[tuple[int, float, float]], counting: bool = False) 
     return [Case(name.format(*s), aviary_world(*s), n, counting) for s in settings for n in SIZES]
 
 
-def _cub_shaped(noise: float, seed: int) -> World:
+def cub_shaped(noise: float, seed: int) -> World:
     """512 features and 200 classes, of which 24 pairs share all their 22 concepts."""
     traits = (torch.rand(200, 32, generator=torch.Generator().manual_seed(seed)) < 0.25).float()
     traits[176:, :22] = traits[:24, :22]
@@ -149,6 +151,22 @@ def calibration_table(tiny: bool = False) -> pd.DataFrame:
     tables = on_all_cores("Worlds", [partial(calibrate, case) for _, case in chosen])
     tables = [table.assign(set=name) for (name, _), table in zip(chosen, tables, strict=True)]
     return pd.concat(tables, ignore_index=True)
+
+
+def coverage(table: pd.DataFrame) -> Figure:
+    """How often the intervals hold the truth in the check worlds, and how wide they are."""
+    checked = graded(table).query("set == 'check'")
+    names = {LOCALIZATION: "What a slot adds", "I(Y;C_i|C_-i)": "What a true concept adds"}
+    groups = checked.replace({"quantity": names}).groupby("quantity", sort=False)
+    summary = pd.DataFrame(
+        {"held": 100 * groups["covered"].mean(), "width": groups["width"].median()}
+    )
+    columns = {
+        "held": "Intervals that hold the truth (%); the aim is 95",
+        "width": "Median width (bits; for the share, a fraction)",
+    }
+    title = f"{checked['covered'].mean():.0%} of {len(checked)} intervals hold the truth"
+    return plots.bars(summary.reset_index(), columns, title, by="quantity", scale=1, digits=2)[0]
 
 
 def graded(table: pd.DataFrame) -> pd.DataFrame:

@@ -426,7 +426,6 @@ def _no_copy(model: str, table: pd.DataFrame, scale: float) -> Judgement:
     SIMPLICITY,
     "necessity",
     models=("hybrid_lint",),
-    twin="hybrid_plain",
 )
 def _necessary(model: str, table: pd.DataFrame, scale: float) -> Judgement:
     texts, tested, refuted, confirmed = [], False, False, False

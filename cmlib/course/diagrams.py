@@ -28,6 +28,8 @@ def model(
     title: str, side: str = "", concept_loss: bool = True, l_int: bool = False, note: str = ""
 ) -> Figure:
     """x → g → slots → f → label. `side` is "residual" or "embeddings", if g hands f more."""
+    if side == "embeddings":
+        return _cem(title)
     bottom = 0 if side else 1.1  # with no side channel, the lower part is empty
     figure, ax = plt.subplots(figsize=(7.2, 3.1 - 0.7 * bottom))
     ax.set(xlim=(0, 10), ylim=(bottom, 4.1), title=title)
@@ -44,17 +46,11 @@ def model(
     _arrow(ax, (8, middle), (8.62, middle))
 
     _box(ax, 4.7, 2.3, 2.3, 0.8, "slots $\\hat{c}$\none for each concept", SLOT)
-    sides = {
-        "residual": "residual $r$\nfree numbers",
-        "embeddings": "embeddings\ntwo for each concept",
-    }
     if side:
-        _box(ax, 4.7, 1.1, 2.3, 0.8, sides[side], RESIDUAL)
+        _box(ax, 4.7, 1.1, 2.3, 0.8, "residual $r$\nunits with no labels", RESIDUAL)
     for y in (2.3, 1.1) if side else (2.3,):
         _arrow(ax, (2.75, middle), (3.5, y))
         _arrow(ax, (5.9, y), (6.6, middle))
-    if side == "embeddings":  # a CEM reads each slot from its embeddings
-        _arrow(ax, (4.7, 1.55), (4.7, 1.87))
 
     _text(ax, 5.9, 3.7, "an expert overwrites\nthe slots with the truth $c$", EXPERT)
     _arrow(ax, (5.4, 3.35), (5.4, 2.75), EXPERT)
@@ -73,6 +69,29 @@ def model(
         )
         _arrow(ax, (9.1, 0.75), (9.1, middle - 0.5), LOSS)
     _text(ax, 4, bottom + 0.3, note, "#555555")
+    return figure
+
+
+def _cem(title: str) -> Figure:
+    """One concept of a CEM: two embeddings, the probability that is read from them, and their mix."""
+    figure, ax = plt.subplots(figsize=(7.6, 3.3))
+    ax.set(xlim=(0, 11), ylim=(0, 4.6), title=title)
+    ax.axis("off")
+    _box(ax, 0.75, 2, 1.3, 0.9, "encoder\n$g(x)$", NETWORK)
+    _box(ax, 4.7, 2, 1.7, 0.8, "slot $p$:\nprobability", SLOT)
+    _box(ax, 7.6, 2, 2.5, 1, "mixture\n$p\\,e^+ + (1 - p)\\,e^-$", RESIDUAL)
+    _box(ax, 10.15, 2, 1.5, 0.9, "predictor\n$f$", NETWORK)
+    for y, text in ((3.3, "embedding $e^+$\nfor present"), (0.7, "embedding $e^-$\nfor absent")):
+        edge = 0.45 if y > 2 else -0.45
+        _box(ax, 3, y, 2.1, 0.85, text, RESIDUAL)
+        _arrow(ax, (1.2, 2 + 1.1 * edge), (1.92, y - edge / 2))
+        _arrow(ax, (3.3, y - edge), (3.85, 2 + edge / 2))
+        _arrow(ax, (4.1, y), (7, 2 + 1.2 * edge))
+    _arrow(ax, (5.6, 2), (6.3, 2))
+    _arrow(ax, (8.9, 2), (9.37, 2))
+    _text(ax, 6.3, 4.2, "an expert overwrites only $p$", EXPERT)
+    _arrow(ax, (5.1, 3.95), (5.1, 2.45), EXPERT)
+    _text(ax, 8.6, 0.5, "One concept is shown.\n$f$ reads every concept's mixture.", "#555555")
     return figure
 
 

@@ -40,7 +40,7 @@ def aspect_masks(data: Dataset, pairs: pd.DataFrame) -> Tensor:
 def scored(pairs: pd.DataFrame, predicted: dict[str, np.ndarray]) -> pd.DataFrame:
     """For each model, how well its changes (seeds, pairs) match the real ones, with 95% intervals.
 
-    `explained` is the share of the real changes' squared size that it accounts for: 0 for
+    `explained` is the fraction of the real changes' squared size that it accounts for: 0 for
     predicting no change, and 1 for being exactly right. `size` is how far it moves for each star
     that the rating moves. `lead` is its `explained` less the first model's. Edits of one original
     are alike, so the intervals resample originals.

@@ -14,10 +14,13 @@ from cmlib.comparison import ceiling as ceiling
 from cmlib.comparison import summarise as summarise
 from cmlib.core.interface import ConceptModel
 from cmlib.data.dataset import Dataset
+from cmlib.evaluation import encode_all, validate
 from cmlib.fits.cores import on_all_cores
+from cmlib.measures.benignity import decided, overall
 from cmlib.measures.conflicts import conflict
 from cmlib.measures.estimates import TOO_SMALL
-from cmlib.measures.localized import left_and_alone
+from cmlib.measures.localized import left_and_alone, localization
+from cmlib.measures.sufficient import sufficiency
 
 
 def measure(
@@ -44,13 +47,77 @@ def holds_and_reads(fits: Fits, data: Dataset) -> pd.DataFrame:
     fixed per class.
     """
     table = evaluate(fits, data)[0].set_index(["model", "seed"])
-    bits = measure(left_and_alone, fits, data).groupby(["model", "seed"]).sum()
-    table["share"] = bits["left"] / bits["alone"].where(bits["alone"] >= TOO_SMALL)
+    table["share"] = shares(fits, data)
     table["follows_slots"] = math.nan
     if data.concept_table is not None:
         followed = measure(conflict, fits, data)
         table["follows_slots"] = followed.groupby(["model", "seed"])["follows_slots"].mean()
     return table.reset_index()
+
+
+def with_gain(results: pd.DataFrame) -> pd.DataFrame:
+    """Adds `gain`: the accuracy with every concept corrected, minus that with none."""
+    return results.assign(gain=results["full_intervention_accuracy"] - results["accuracy"])
+
+
+def shares(fits: Fits, data: Dataset) -> pd.Series:
+    """Each model's share, over all the groups together, by name and seed."""
+    bits = measure(left_and_alone, fits, data).groupby(["model", "seed"], sort=False).sum()
+    return (bits["left"] / bits["alone"].where(bits["alone"] >= TOO_SMALL)).rename("share")
+
+
+def both_conditions(fits: Fits, data: Dataset, setting: str) -> pd.DataFrame:
+    """For each model: its response to corrections, and the verdict on each condition.
+
+    `sufficiency_test` and `localization_test` say if the literal or the relative test decided.
+    """
+    table = with_gain(evaluate(fits, data)[0]).set_index(["model", "seed"])
+    for condition in (sufficiency, localization):
+        found = decided(measure(condition, fits, data))
+        for key, rows in found.groupby(["model", "seed"]):
+            verdict = overall(rows)
+            test = rows.loc[rows["verdict"] == verdict, "test"].iloc[0]
+            table.loc[key, [condition.__name__, f"{condition.__name__}_test"]] = verdict, test
+    table["kept"] = measure(sufficiency, fits, data)["kept"].to_numpy()
+    return table.assign(share=shares(fits, data), setting=setting).reset_index()
+
+
+def readability(fits: Fits, data: Dataset) -> pd.DataFrame:
+    """How readable each linear predictor is. The first model is the Independent CBM.
+
+    `with_data` is the correlation of its concept weights with the classes' concepts, and
+    `with_independent` that with the next seed's Independent CBM. `concept_share` is the fraction of
+    the variation in its class scores that comes through the concepts.
+    """
+    weights = {key: centred(model.concept_weights()) for key, model in fits.items()}  # type: ignore[operator]
+    (independent, _), *_ = fits
+    n_seeds, truth, rows = len({seed for _, seed in fits}), centred(class_profiles(data)), []
+
+    def correlation(a: Tensor, b: Tensor) -> float:
+        return torch.stack([a.nan_to_num().flatten(), b.flatten()]).corrcoef()[0, 1].item()
+
+    for (name, seed), model in fits.items():
+        own, b = weights[name, seed], encode_all(model, data.test.x)
+        other = weights[independent, (seed + 1) % n_seeds]
+        by_concepts = b.probs @ own.T  # (n, classes)
+        by_the_rest = centred(model.predict(b).detach().T).T - by_concepts
+        concepts, rest = (part.var(0).sum().item() for part in (by_concepts, by_the_rest))
+        with_other = correlation(other, own) if n_seeds > 1 else math.nan
+        rows.append((name, seed, correlation(truth, own), with_other, concepts / (concepts + rest)))
+    columns = ["model", "seed", "with_data", "with_independent", "concept_share"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def centred(matrix: Tensor) -> Tensor:
+    """Adding the same to every class's score changes no prediction, so we take out the mean."""
+    return matrix - matrix.nanmean(0)
+
+
+def held_out_l_int(fits: Fits, data: Dataset) -> list[float]:
+    """Each model's L_int on the test split, in bits."""
+    return [
+        validate(model, data.test)["intervention_loss"] / math.log(2) for model in fits.values()
+    ]
 
 
 def class_profiles(data: Dataset) -> Tensor:
@@ -63,6 +130,7 @@ def ablation_answer(results: pd.DataFrame) -> str:
     """The title of the ablation's figure: in how many families each kind of training helps."""
     gain = results["full_intervention_accuracy"] - results["accuracy"]
     gains = results.assign(gain=gain).pivot_table("gain", "family", "training")
+    gains["Neither"] = gains["Neither"].clip(lower=0)  # merely doing less harm is no gain
     counts = {}
     for training in ("L_int", "RandInt"):
         extra = (gains[training] - gains["Neither"]).dropna()

@@ -1,5 +1,6 @@
 """The chapters' figures: tables in, figures out. It also offers palette.py and plotting.py."""
 
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,12 +8,17 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from cmlib.course.claims import INTERVENABLE
+from cmlib.measures.benignity import decided
+from cmlib.measures.estimates import TOLERANCE
 from cmlib.palette import GREY, METRICS, MODELS, label, short, style
 from cmlib.palette import SPARE as SPARE
-from cmlib.plotting import curves, legend, lines, panels
+from cmlib.plotting import curves, headline, lines, panels
+from cmlib.plotting import legend as legend
 from cmlib.plotting import reference as reference
 from cmlib.plotting import use_style as use_style
 
@@ -20,12 +26,19 @@ MORE_METRICS = {"gain": "Gain from correcting (points)", "l_int_bits": "Held-out
 
 
 def caption(figure: Figure, text: str) -> None:
-    wrapped = textwrap.fill(text, int(17 * figure.get_figwidth()))
-    figure.supxlabel(wrapped, x=0.005, ha="left", fontsize=7, color=GREY)
+    """Small print under everything else, in a strip that is added to the figure for it."""
+    wrapped = textwrap.fill(text, int(16 * figure.get_figwidth()))
+    inches = 0.06 + 0.13 * len(wrapped.splitlines())
+    figure.set_figheight(figure.get_figheight() + inches)
+    strip = inches / figure.get_figheight()
+    figure.set_layout_engine("constrained", rect=(0, strip, 1, 1 - strip))
+    for each in figure.legends:
+        each.set_bbox_to_anchor((0, strip, 1, 1 - strip))
+    figure.text(0.005, 0.15 * strip, wrapped, fontsize=7.5, color=GREY, va="bottom")
 
 
 def described(figure: Figure) -> str:
-    """Alt text: the question that a figure answers, what is on its axes, and what it compares."""
+    """Alt text: a figure's title, what is on its axes, and what it compares."""
     titles = [figure.get_suptitle(), *(ax.get_title() for ax in figure.axes)]
     axes = [text for ax in figure.axes for text in (ax.get_ylabel(), ax.get_xlabel())]
     series = [text for ax in figure.axes for text in ax.get_legend_handles_labels()[1]]
@@ -42,36 +55,45 @@ def described(figure: Figure) -> str:
 
 def curve_panels(tables: Mapping[str, pd.DataFrame], ceiling: float | None, title: str) -> Figure:
     """Several sets of intervention curves side by side, each with its legend under it."""
-    figure, _ = panels(len(tables), width=5.2, height=4.6, sharey=True)
+    figure, _ = panels(len(tables), width=4.2, height=4.6, sharey=True)
     for ax, (heading, table) in zip(figure.axes, tables.items(), strict=True):
         curves(table, ceiling, heading, ax)
-        ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2)
+        ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16))
         ax.label_outer()
-    figure.suptitle(title)
+    headline(figure, title)
     return figure
+
+
+def _facets(table: pd.DataFrame, **layout: Any) -> sns.FacetGrid:
+    """seaborn lays a grid out in its own way, which would leave no room for our caption."""
+    with plt.rc_context({"figure.constrained_layout.use": False}):
+        facets = sns.FacetGrid(table, **layout)
+    facets.figure.set_layout_engine("constrained")
+    return facets
 
 
 def before_and_after(table: pd.DataFrame, by: str, x: str, xlabel: str) -> Figure:
     """A panel for each value of `by`: accuracy with all corrected, and dotted, with none."""
-    groups = table.groupby(by, sort=False)
-    figure, _ = panels(len(groups), width=2.9, height=3.1, sharey=True)
-    for ax, (name, rows) in zip(figure.axes, groups, strict=True):
+    facets = _facets(table, col=by, col_wrap=2, height=2.5, aspect=1.6)
+    for name, ax in facets.axes_dict.items():
+        rows = table[table[by] == name]
         lines(ax, rows, x, "full_intervention_accuracy")
         for position, (model, own) in enumerate(rows.groupby("model", sort=False)):
             unaided = 100 * own.groupby(x)["accuracy"].mean()
             colour = style(model, position)["color"]
             ax.plot(unaided, ":", color=colour, label=f"{label(model)}, unaided")
         ax.set(xlabel=xlabel, xticks=rows[x].unique(), title=name, ylim=(0, 103))
-    figure.axes[0].set_ylabel(METRICS["full_intervention_accuracy"])
-    legend(figure.axes[-1])
-    return figure
+        ax.set_ylabel(METRICS["full_intervention_accuracy"])
+        ax.label_outer()
+    shared_legend(facets.figure)
+    return facets.figure
 
 
 def sweep(table: pd.DataFrame, x: str, xlabel: str, columns: Sequence[str], title: str) -> Figure:
     """A panel for each column against a setting `x`. Settings that span decades get a log scale."""
-    figure, axes = panels(len(columns), width=2.9 + 1.8 / len(columns), height=3.1)
+    figure, _ = panels(len(columns), width=8.2 / max(len(columns), 1.3), height=3.7)
     values = sorted(table[x].unique())
-    for ax, column in zip(axes, columns, strict=True):
+    for ax, column in zip(figure.axes, columns, strict=True):
         if values[-1] >= 20:
             ax.set_xscale("symlog", linthresh=1, linscale=0.5)
             ax.set_xticks(values, [f"{value:g}" for value in values])
@@ -81,8 +103,8 @@ def sweep(table: pd.DataFrame, x: str, xlabel: str, columns: Sequence[str], titl
         if not column.endswith("_bits") and high - low < 10:  # do not magnify noise
             top = min((low + high) / 2 + 5, 100.5)
             ax.set_ylim(top - 10, top)
-    legend(axes[-1])
-    figure.suptitle(title)
+    shared_legend(figure)
+    headline(figure, title)
     return figure
 
 
@@ -93,27 +115,40 @@ def bars(
     by: str = "model",
     scale: float = 100,
     digits: int = 1,
+    marked: Sequence[str] = (),
 ) -> tuple[Figure, Any]:
-    """A panel for each column, with a bar at each mean and a dot for each seed."""
+    """A panel for each column, with a bar at each mean and a dot for each seed.
+
+    If some rows are `marked`, the others are grey.
+    """
     names = list(table[by].unique())
-    size = (1.9 + 2.4 * max(len(columns), 2), 1.3 + 0.36 * len(names))
+    colours = {name: MODELS[name][1] if name in MODELS else "#8899aa" for name in names}
+    if marked:
+        colours = {name: colours[name] if name in marked else "#cccccc" for name in names}
+    size = (min(2.4 + 2.4 * max(len(columns), 2), 8.6), 1.6 + 0.36 * len(names))
     figure, axes = plt.subplots(1, len(columns), figsize=size, sharey=True, squeeze=False)
     for ax, (column, heading) in zip(axes[0], columns.items(), strict=True):
-        for row, name in enumerate(names):
-            colour = MODELS[name][1] if name in MODELS else "#8899aa"
-            values = scale * table.loc[table[by] == name, column].dropna()
-            if len(values):
-                ax.barh(row, values.mean(), 0.66, color=colour, alpha=0.75)
-                ax.plot(values, [row] * len(values), ".", color="black", markersize=3)
-            text = f"{values.mean():.{digits}f}" if len(values) else "–"
-            ax.annotate(text, (1, row), (2, 0), ax.get_yaxis_transform(), "offset points",
-                        va="center", fontsize=8)  # fmt: skip
-        ax.set_xlabel(heading)
-        ax.grid(False, axis="y")
+        values = pd.DataFrame(
+            {"row": table[by].to_numpy(), "x": scale * table[column].to_numpy(float)}
+        )
+        shown = {"data": values, "x": "x", "y": "row", "order": names, "orient": "h", "ax": ax}
+        sns.barplot(**shown, hue="row", palette=colours, errorbar=None, legend=False, width=0.66)
+        sns.stripplot(**shown, color="black", size=2.5, jitter=False)
+        for row, mean in enumerate(values.groupby("row")["x"].mean()[names]):
+            _beside(ax, row, "–" if pd.isna(mean) else f"{mean:z.{digits}f}")
+        ax.set(xlabel=textwrap.fill(heading, 72 // len(columns)), ylabel="")
     axes[0, 0].set_yticks(range(len(names)), map(label, names))
     axes[0, 0].set_ylim(len(names) - 0.5, -0.5)
-    figure.suptitle(title)
+    for name, tick in zip(names, axes[0, 0].get_yticklabels(), strict=True):
+        tick.set_fontweight("bold" if name in marked else "normal")
+    headline(figure, title)
     return figure, axes[0]
+
+
+def _beside(ax: Axes, row: float, text: str) -> None:
+    """Write at the right end of a row."""
+    place = ax.get_yaxis_transform()
+    ax.annotate(text, (1, row), (3, 0), place, "offset points", va="center", fontsize=8.5)
 
 
 def heatmaps(
@@ -129,21 +164,24 @@ def heatmaps(
     arrays = {name: np.asarray(matrix, float) for name, matrix in matrices.items()}
     limit = limit or max(np.nanmax(abs(a - centre), initial=1e-3) for a in arrays.values())
     margin = [0.6 + 0.065 * max(len(short(name)) for name in names) for names in (rows, columns)]
-    width, height = (np.clip(0.17 * len(names), 1.9, 4) for names in (columns, rows))
-    across = 2 if len(arrays) == 4 and width > 2.5 else len(arrays)  # four wide ones go two by two
+    across = 2 if len(arrays) == 4 else len(arrays)  # four go two by two
     down = len(arrays) // across
-    size = (margin[0] + 1 + width * across, margin[1] + 0.3 + (height + 0.3) * down)
+    width = min(max(0.17 * len(columns), 1.9), (8 - margin[0]) / across)
+    height = np.clip(0.15 * len(rows), 1.9, 3.3)
+    size = (margin[0] + 1 + width * across, margin[1] + 0.7 + (height + 0.3) * down)
     figure, axes = plt.subplots(down, across, figsize=size, sharex=True, sharey=True, squeeze=False)
-    colours = plt.get_cmap("RdBu_r").with_extremes(bad="#bbbbbb")
     for ax, (name, array) in zip(axes.flat, arrays.items(), strict=True):
-        image = ax.imshow(array, colours, vmin=centre - limit, vmax=centre + limit, aspect="auto")
+        scale = {"cmap": "RdBu_r", "vmin": centre - limit, "vmax": centre + limit}
+        sns.heatmap(array, **scale, cbar=False, xticklabels=False, yticklabels=False, ax=ax)
+        ax.set(title=label(name), facecolor="#bbbbbb")
+    for ax in axes.flat:
         for axis, names, turn in ((ax.xaxis, columns, 90), (ax.yaxis, rows, 0)):
-            shown = range(0, len(names), -(-len(names) // 28))  # at most 28 labels
-            axis.set_ticks(shown, [short(names[i]) for i in shown], fontsize=8, rotation=turn)
-        ax.set_title(label(name))
-        ax.grid(False)
-    figure.colorbar(image, ax=axes, label=unit, fraction=0.03, pad=0.015)
-    figure.suptitle(title)
+            shown = np.arange(0, len(names), math.ceil(len(names) / 28))  # at most 28 labels
+            axis.set_ticks(
+                shown + 0.5, [short(names[i]) for i in shown], fontsize=7.5, rotation=turn
+            )
+    figure.colorbar(ax.collections[0], ax=axes, label=unit, fraction=0.03, pad=0.015)
+    headline(figure, title)
     return figure
 
 
@@ -163,19 +201,25 @@ def sides(
             right = [mean["right_exact"]] if known else [mean["right"], mean["right_high"]]
             highest = right[-1]
         least = (1 - tolerance) * right[-1]
-        ax.barh(at, highest - least, 0.8, least, color="#dddddd", linewidth=0, label="Passes")
-        side = "Right side" if len(right) == 1 else "Ends of the right side's range"
+        ax.barh(
+            at,
+            highest - least,
+            0.8,
+            least,
+            color="#dddddd",
+            linewidth=0,
+            label="Close enough to pass",
+        )
+        side = "The target" if len(right) == 1 else "Ends of the target's range"
         ax.vlines(right, at - 0.4, at + 0.4, color="black", linewidth=1, label=side)
         places = at + 0.18 * (np.arange(len(rows)) - (len(rows) - 1) / 2)
         ax.hlines(places, rows["left_low"], rows["left_high"], color=ink, linewidth=1)
-        ax.plot(rows["left"], places, "o", color=ink, markersize=3.5, label="Left side")
+        ax.plot(rows["left"], places, "o", color=ink, markersize=3.5, label="Estimate")
         for control, marker in (("must_pass", "^"), ("must_fail", "v")):
             if control in mean:
                 what = f"Control that {control.replace('_', ' ')}"
                 ax.plot(mean[control], at + 0.36, marker, mfc="white", mec="black", label=what)
-        verdicts = ", ".join(rows["verdict"].unique()).replace("undetermined", "unclear")
-        ax.annotate(verdicts, (1, at), (3, 0), ax.get_yaxis_transform(), "offset points",
-                    va="center", fontsize=8)  # fmt: skip
+        _beside(ax, at, ", ".join(rows["verdict"].unique()))
     ax.set_yticks(range(len(groups)), map(short, table[by].unique()))
     ax.set_xlabel(xlabel, parse_math=True)
     ax.set_ylim(len(groups) - 0.4, -0.5)
@@ -184,49 +228,132 @@ def sides(
     ax.grid(False, axis="y")
 
 
+def kept(sufficiency: pd.DataFrame, title: str) -> Figure:
+    """How much of what the concepts lack each residual keeps, and the verdict on sufficiency."""
+    groups = decided(sufficiency).groupby("model", sort=False)
+    figure, ax = panels(width=8.2, height=2 + 0.42 * len(groups))
+    for at, (name, rows) in enumerate(groups):
+        places, colour = (
+            at + 0.2 * (np.arange(len(rows)) - (len(rows) - 1) / 2),
+            style(name)["color"],
+        )
+        ax.hlines(places, 100 * rows["kept_low"], 100 * rows["kept_high"], color=colour)
+        ax.plot(100 * rows["kept"], places, "o", color=colour, markersize=3.5)
+        _beside(ax, at, f"{', '.join(rows['verdict'].unique())} ({rows['test'].iloc[0]} test)")
+    ax.axvline(100 * (1 - TOLERANCE), color="black", linestyle="--", label="Needed to pass")
+    controls = {"relative_must_fail": ("noise", "#CC79A7"), "relative_must_pass": ("X", "#009E73")}
+    for column, (name, colour) in controls.items():
+        at = 100 * sufficiency[column].mean()
+        ax.axvline(at, color=colour, linestyle=":", label=f"Control: the residual is {name}")
+    ax.set_yticks(range(len(groups)), map(label, sufficiency["model"].unique()))
+    ax.set_xlabel("Kept (%), with a 95% interval for each seed")
+    ax.set(ylim=(len(groups) - 0.5, -0.5))
+    ax.grid(False, axis="y")
+    shared_legend(figure)
+    headline(figure, title)
+    return figure
+
+
+def added_by_slots(localization: pd.DataFrame, title: str) -> Figure:
+    """For one model: what each group adds about the label, as the truth and as that model's slots."""
+    model = label(localization["model"].iloc[0])
+    kinds = {
+        "right": ("The true concepts", "#222222"),
+        "must_pass": ("Slots with no copy (must pass)", "#56B4E9"),
+        "left": (f"Slots of the {model}", "#D55E00"),
+        "must_fail": ("Slots beside a full copy (must fail)", "#bbbbbb"),
+    }
+    table = localization.rename(columns={column: name for column, (name, _) in kinds.items()})
+    table = table.melt("group", [name for name, _ in kinds.values()], "kind", "bits")
+    groups = decided(localization).groupby("group", sort=False)
+    figure, ax = panels(width=8.2, height=min(2.2 + 0.5 * len(groups), 16))
+    palette = dict(kinds.values())
+    sns.barplot(table, x="bits", y="group", hue="kind", palette=palette, errorbar="sd", ax=ax)
+    for at, (_, rows) in enumerate(groups):
+        _beside(ax, at, f"{', '.join(rows['verdict'].unique())} ({rows['test'].iloc[0]} test)")
+    ax.set_yticks(range(len(groups)), map(short, localization["group"].unique()))
+    ax.set(xlabel="Information about the label that nothing else holds (bits)", ylabel="")
+    ax.get_legend().remove()
+    shared_legend(figure)
+    headline(figure, title)
+    return figure
+
+
+def necessity(table: pd.DataFrame) -> Figure:
+    """For each setting, how intervenable a model is, beside its verdicts on the two conditions."""
+    table = table.assign(fixed=table["gain"] / (1 - table["accuracy"]))
+    fails = (table[["sufficiency", "localization"]] == "fail").any(axis=1)
+    against = (fails & (100 * table["fixed"] >= INTERVENABLE)).groupby(
+        table["setting"]
+    ).mean() > 0.5
+    title = (
+        f"In {against.sum()} of {len(against)} settings, the Hybrid + L_int is intervenable although "
+        "its leakage is not benign"
+    )
+    columns = {
+        "fixed": "Intervenability: errors that corrections fix (%)",
+        "kept": "Sufficiency: kept (%)",
+        "share": "Localization: share (%)",
+    }
+    figure, axes = bars(table, columns, title, by="setting", digits=0)
+    figure.set_figheight(figure.get_figheight() + 0.5)
+    for ax, needed in zip(axes, (INTERVENABLE, *[100 * (1 - TOLERANCE)] * 2), strict=True):
+        ax.axvline(needed, color="black", linestyle="--", label="Needed to pass")
+        ax.set_xlim(right=max(105, ax.get_xlim()[1]))
+    for ax, condition in zip(axes[1:], ("sufficiency", "localization"), strict=True):
+        for at, (_, rows) in enumerate(table.groupby("setting", sort=False)):
+            verdict = f"{rows[condition].mode()[0]} ({rows[f'{condition}_test'].mode()[0]})"
+            ax.text(0.08, at, verdict, transform=ax.get_yaxis_transform(), va="center", fontsize=8)
+    shared_legend(figure)
+    return figure
+
+
 def shared_legend(figure: Figure) -> None:
-    """One legend to the right of all the panels, with each label once."""
+    """One legend under all the panels, with each label once."""
     pairs = (zip(*ax.get_legend_handles_labels(), strict=True) for ax in figure.axes)
     handles = {text: handle for pair in pairs for handle, text in pair}
-    figure.legend(handles.values(), handles, loc="outside right center")
+    across = max(int(11 * figure.get_figwidth()) // (max(map(len, handles), default=0) + 6), 1)
+    figure.legend(
+        handles.values(), handles, loc="outside lower center", ncols=across, frameon=False
+    )
 
 
 def grid(
     table: pd.DataFrame, x: str, xlabel: str, rows: Mapping[str, str], columns: str, title: str
 ) -> Figure:
     """Percentages against a size `x`. Each of `rows` gets a row of panels, one for each `columns`."""
-    groups, sizes = table.groupby(columns, sort=False), sorted(table[x].unique())
-    size = 2.2 + 2.7 * len(groups), 0.9 + 2 * len(rows)
-    figure, axes = plt.subplots(len(rows), len(groups), sharex=True, figsize=size, squeeze=False)
-    for panels_down, (heading, own) in zip(axes.T, groups, strict=True):
-        for ax, (column, ylabel) in zip(panels_down, rows.items(), strict=True):
-            lines(ax, own, x, column)
-            if own[column].isna().all():
-                ax.text(0.5, 0.5, "Cannot be measured here", ha="center", transform=ax.transAxes)
-            ax.set(xscale="log", xlabel=xlabel, ylim=(-3, max(105, 105 * own[column].max())))
-            ax.set_ylabel(ylabel if ax in axes[:, 0] else "")
-            ax.set_xticks(sizes, map(str, sizes))
-            ax.minorticks_off()
-        panels_down[0].set_title(str(heading))
-    for ax in axes[:-1].flat:
-        ax.set_xlabel("")
+    long = table.melt(["model", x, columns], list(rows), "measure", "fraction")
+    width = min(8.4 / table[columns].nunique(), 6)
+    facets = _facets(long, row="measure", col=columns, height=2.3, aspect=width / 2.3, sharey="row")
+    figure, sizes = facets.figure, sorted(table[x].unique())
+    for (measure, heading), ax in facets.axes_dict.items():
+        own = long[(long["measure"] == measure) & (long[columns] == heading)].dropna()
+        lines(ax, own, x, "fraction")
+        if own.empty:
+            ax.text(0.5, 0.5, "Cannot be measured here", ha="center", transform=ax.transAxes)
+        ax.set(xscale="log", xlabel=xlabel, ylabel=rows[measure])
+        ax.set_ylim(-5, max(105, 105 * np.nan_to_num(table[measure].max())))
+        ax.set_title(str(heading) if ax in facets.axes[0] else "")
+        ax.set_xticks(sizes, map(str, sizes))
+        ax.minorticks_off()
+        ax.label_outer()
     shared_legend(figure)
-    figure.suptitle(title)
+    headline(figure, title)
     return figure
 
 
 def intervals(table: pd.DataFrame, columns: Mapping[str, str], title: str) -> Figure:
     """A panel for each column: each model's percentage, on a line from its `_low` to its `_high`."""
-    figure, _ = panels(len(columns), width=4.4, height=1.3 + 0.4 * len(table), sharey=True)
+    figure, _ = panels(len(columns), width=4.2, height=1.6 + 0.4 * len(table), sharey=True)
     for ax, (column, heading) in zip(figure.axes, columns.items(), strict=True):
         for at, (_, row) in enumerate(table.iterrows()):
             look = style(row["model"], at)
             ax.hlines(at, *100 * row[[f"{column}_low", f"{column}_high"]], color=look["color"])
             ax.plot(100 * row[column], at, **look)
         ax.axvline(0, color=GREY, linewidth=0.8)
-        ax.set(xlabel=heading, ylim=(len(table) - 0.5, -0.5))
+        ax.set(xlabel=textwrap.fill(heading, 36), ylim=(len(table) - 0.5, -0.5))
         ax.set_yticks(range(len(table)), map(label, table["model"]))
-    figure.suptitle(title)
+    headline(figure, title)
     return figure
 
 
@@ -238,7 +365,7 @@ def ablation(table: pd.DataFrame, title: str) -> Figure:
     ends = ["accuracy", "full_intervention_accuracy"]
     colours = {"Neither": GREY, "RandInt": "#0072B2", "L_int": "#D55E00"}
     leaky = table[table["model"] != "independent"]
-    figure, ax = panels(width=8.4, height=1.5 + 0.25 * leaky["model"].nunique())
+    figure, ax = panels(width=8.4, height=2 + 0.25 * leaky["model"].nunique())
     row, middles = 0.0, {}
     for family, members in leaky.groupby("family", sort=False):
         middles[family] = row + (members["training"].nunique() - 1) / 2
@@ -256,13 +383,13 @@ def ablation(table: pd.DataFrame, title: str) -> Figure:
             row += 1
         row += 0.8
     start, end = 100 * table.loc[table["model"] == "independent", ends].mean()
-    ax.axvline(start, color=GREY, ls=":", lw=1, label="Independent CBM,\nunaided")
-    ax.axvline(end, color=GREY, ls="--", lw=1, label="Independent CBM,\nall corrected")
+    ax.axvline(start, color=GREY, ls=":", lw=1, label="Independent CBM, unaided")
+    ax.axvline(end, color=GREY, ls="--", lw=1, label="Independent CBM, all corrected")
     ax.set_yticks(list(middles.values()), list(middles))
     ax.set(xlabel="Test accuracy (%), from unaided (circle) to all corrected (arrowhead)")
     ax.margins(x=0.1)
     ax.invert_yaxis()
     ax.grid(False, axis="y")
     shared_legend(figure)
-    figure.suptitle(title)
+    headline(figure, title)
     return figure

@@ -15,8 +15,9 @@ from cmlib.core.interface import Bottleneck, ConceptModel
 from cmlib.core.models import Encoder, HybridCBM
 from cmlib.data.dataset import Dataset
 from cmlib.data.world import World
+from cmlib.evaluation import encode_all
 from cmlib.fits.jobs import train
-from cmlib.measures.handbuilt import HandBuilt
+from cmlib.measures.handbuilt import HandBuilt, four_cases
 from cmlib.training.recipes import Recipe
 
 TRAINED = Recipe(lambda_int=5, hidden=0, dropout=0, residual_dropout=0, epochs=20, lr=0.01)
@@ -49,13 +50,13 @@ class Disguised(ConceptModel):
         return torch.zeros(len(b.probs), self.classes)
 
 
-def _skewed(r: Tensor) -> Tensor:
+def skewed(r: Tensor) -> Tensor:
     """Each unit gets a long tail on one side, and then the units are mixed."""
     mixing = torch.randn(r.shape[1], r.shape[1], generator=torch.Generator().manual_seed(0))
     return (2 * r).exp() @ torch.linalg.qr(mixing).Q
 
 
-def _widened(r: Tensor) -> Tensor:
+def widened(r: Tensor) -> Tensor:
     """128 units: 64 random directions, each through a ReLU for either sign."""
     mixed = r @ torch.randn(r.shape[1], 64, generator=torch.Generator().manual_seed(0))
     return torch.cat([mixed, -mixed], 1).relu()
@@ -73,8 +74,8 @@ def known_representations(world: World, data: Dataset) -> dict[str, Representati
 
     known = {
         "plain": by_hand(clean, torch.clone),
-        "non-Gaussian": by_hand(mixed, _skewed),
-        "wide": by_hand(clean, _widened),
+        "non-Gaussian": by_hand(mixed, skewed),
+        "wide": by_hand(clean, widened),
         "trained, narrow": _linear(world, data, replace(TRAINED, residual=3)),
         "trained, wide": _linear(world, data, replace(TRAINED, sigmoid_residual=True)),
     }
@@ -92,3 +93,46 @@ def _linear(world: World, data: Dataset, recipe: Recipe) -> Representation:
     weights = model.scorer.weight, model.get_parameter("side.0.weight")
     slots, residual = (w.detach() / model.encoder.std @ world.rotation.T for w in weights)
     return Representation(model, slots, residual)
+
+
+class WithResidual(ConceptModel):
+    """A model's slots, beside whatever `make(x, b)` returns. It is only there to be measured."""
+
+    def __init__(
+        self, model: ConceptModel, make: Callable[[Tensor, Bottleneck], Tensor], data: Dataset
+    ) -> None:
+        super().__init__()
+        self.model, self.make, self.classes = model, make, len(data.class_names)
+
+    def encode(self, x: Tensor) -> Bottleneck:
+        b = self.model.encode(x)
+        return Bottleneck.from_logits(b.logits, residual=self.make(x, b))
+
+    def predict(self, b: Bottleneck) -> Tensor:
+        return torch.zeros(len(b.probs), self.classes)
+
+
+def copy_controls(cbm: ConceptModel, data: Dataset) -> dict[str, ConceptModel]:
+    """A model whose residual holds no copy of the concepts, and one whose residual holds a full one."""
+    if data.world is not None and not data.has_images:
+        by_hand = four_cases(data.world)
+        return {"no_copy": by_hand["hidden traits"], "full_copy": by_hand["all traits"]}
+
+    def noise(x: Tensor, b: Bottleneck) -> Tensor:
+        return torch.randn(len(x), 8, generator=torch.Generator().manual_seed(len(x)))
+
+    def everything(x: Tensor, b: Bottleneck) -> Tensor:
+        return b.logits if data.has_images else x  # pixels are too many for a probe
+
+    return {
+        "no_copy": WithResidual(cbm, noise, data),
+        "full_copy": WithResidual(cbm, everything, data),
+    }
+
+
+def made_orthogonal(model: ConceptModel, data: Dataset) -> ConceptModel:
+    """The model, less the part of its residual that a straight line predicts from its slots."""
+    b = encode_all(model, data.train.x)
+    assert b.residual is not None
+    line = torch.linalg.pinv(b.logits - b.logits.mean(0)) @ b.residual  # least squares
+    return WithResidual(model, lambda x, b: b.residual - b.logits @ line, data)

@@ -9,7 +9,10 @@ from matplotlib.figure import Figure
 from cmlib.storage import PACKAGE, checkout, writing
 
 DPI = 130
-CUB, CEBAB = "cub2010-200-resnet18", "cebab-all-MiniLM-L6-v2"  # committed folders of real data
+# The committed folders of real data
+CUB_FROZEN, CUB_FINE_TUNED = "cub2011-resnet18", "cub2011-fine-tuned"
+CEBAB = "cebab-all-MiniLM-L6-v2"
+CUB = "cub2010-200-resnet18"  # only released notebooks read this one, from figures/released/
 
 
 def _as_text(value: object) -> object:
@@ -37,5 +40,8 @@ def write_figure(png: bytes, path: Path) -> None:
 
 def stored_table(folder: str, name: str) -> pd.DataFrame | None:
     """A table that the project committed under figures/, or None if this copy lacks it."""
-    path = (checkout() or PACKAGE) / "figures" / folder / f"{name}.csv"
-    return pd.read_csv(path) if path.exists() else None
+    figures = (checkout() or PACKAGE) / "figures"
+    for path in (figures / folder / f"{name}.csv", figures / "released" / folder / f"{name}.csv"):
+        if path.exists():
+            return pd.read_csv(path)
+    return None

@@ -130,7 +130,8 @@ def judge_relative(
 ) -> dict[str, object]:
     """Our relative test: is `fraction` above 0.8? It is a fraction of `reference` bits.
 
-    If the control that must pass does not, the test is too strict. That voids a fail, not a pass.
+    If the control that must pass does not, the test is too strict. That never voids a pass, and it
+    voids a fail unless `fraction` is clearly under 0.8 of that control's own.
     """
 
     def result(estimate: Estimate) -> str:
@@ -139,6 +140,7 @@ def judge_relative(
         return "fail" if estimate.high < 1 - TOLERANCE else "undetermined"
 
     verdict = result(fraction)
+    far_below = verdict == "fail" and fraction.high < (1 - TOLERANCE) * must_pass.left.low
     reason = {
         "pass": f"it is clearly above {1 - TOLERANCE:.0%}",
         "fail": f"it is clearly below {1 - TOLERANCE:.0%}",
@@ -148,7 +150,7 @@ def judge_relative(
         verdict, reason = "undetermined", NOTHING_TO_COMPARE
     elif result(must_fail.left) != "fail":
         verdict, reason = "untestable", f"even {must_fail.name} does not fail this test"
-    elif result(must_pass.left) != "pass" and verdict != "pass":
+    elif result(must_pass.left) != "pass" and verdict != "pass" and not far_below:
         verdict, reason = "untestable", f"even {must_pass.name} does not pass this test"
     return {
         "relative_verdict": verdict,

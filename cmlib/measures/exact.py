@@ -41,7 +41,7 @@ def mutual_information(joint: pd.DataFrame, a: Names, b: Names, given: Names = (
 
 
 def class_frequencies(data: Dataset) -> Tensor:
-    """p(y): a generated world's own, or else each class's share of the held-out samples."""
+    """p(y): a generated world's own, or else each class's fraction of the held-out samples."""
     if data.world is not None:
         return data.world.prior.double() / data.world.prior.double().sum()
     y = torch.cat([data.val.y, data.test.y])

@@ -21,6 +21,8 @@ from cmlib.versions import code_version
 
 # A network that is trained to predict Y from X and C together: the strongest probe on X we have.
 WITNESS = Recipe(model="hybrid", lambda_int=5, predictor_hidden=256, predictor_lr=1e-2, epochs=40)
+# Dropout keeps the witness from finding a label that hides in a product of features.
+SECOND_WITNESS = replace(WITNESS, dropout=0, residual_dropout=0)
 CERTIFIED = "its held-out L_int is low enough to prove it, with no probe"
 
 
@@ -30,7 +32,7 @@ def sufficiency(model: ConceptModel, data: Dataset, *, probes_only: bool = False
     `right` belongs to the data, and is the same for every model. Its interval runs from what the
     best probe finds up to H(Y|C). In a generated world, the verdict uses `right_exact` instead.
     `certified` is H(Y|C) - L_int, the bound on `left` that needs no probe. `probes_only` does
-    without the model's own f and the witness network.
+    without the model's own f and the witness networks.
 
     `kept` is what probes on R save, as a fraction of what probes on R and X together save.
     `relative_verdict` says whether that is above 0.8.
@@ -55,7 +57,8 @@ def sufficiency(model: ConceptModel, data: Dataset, *, probes_only: bool = False
         def measure_controls() -> Tensor:
             noise = torch.randn(len(blind), 16, generator=torch.Generator().manual_seed(0))
             x_as_residual = _probes(seen, probes.narrowed(_held_inputs(seen, features)))
-            each = on_x, seen.scores(noise), x_as_residual, x_as_residual + on_x
+            first = on_x if probes_only else on_x[:-1]  # the intervals were calibrated on these
+            each = first, seen.scores(noise), x_as_residual, x_as_residual + on_x
             return torch.stack([saved(scores) for scores in each])
 
         on_x = list(cached_tensor("on-x", of_the_data, probe_x))
@@ -134,6 +137,8 @@ def _probes_on_x(seen: Evidence, data: Dataset, probes_only: bool) -> list[Tenso
     scores = probes.class_scores(x, torch.cat([seen.y, data.train.y]), folds, seen.n_classes)
     if probes_only:
         return scores
-    with seeded(WITNESS.seed, CPU):
-        witness = build_model(data, WITNESS)
-    return [*scores, seen.run(fit(witness, data, WITNESS, device="cpu"), data)[1]]
+    for recipe in (WITNESS, SECOND_WITNESS):
+        with seeded(recipe.seed, CPU):
+            witness = build_model(data, recipe)
+        scores.append(seen.run(fit(witness, data, recipe, device="cpu"), data)[1])
+    return scores

@@ -5,6 +5,7 @@ They are here, and not in the notebooks, so that the site can draw them too.
 
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib.axes import Axes
 
 from cmlib.course import plots
@@ -32,7 +33,7 @@ def two_conditions(ax: Axes, table: pd.DataFrame, hidden: int, copied: int) -> s
         padding=3,
     )
     ax.axvline(100 * (1 - TOLERANCE), color="black", linestyle="--")
-    ax.set(xlabel="Left side as a share of the right (%)", xlim=(0, 125), xticks=range(0, 101, 20))
+    ax.set(xlabel="Percentage of the condition's target", xlim=(0, 125), xticks=range(0, 101, 20))
     ax.invert_yaxis()
     return (
         f"Sufficiency is at {percent.iloc[0]:.0f}%, and {passes.iloc[1:].sum()} of "
@@ -71,11 +72,19 @@ def slots_by_concept(ax: Axes, table: pd.DataFrame, epoch: int, lambda_int: floa
 def two_troubles(ax: Axes, table: pd.DataFrame, share: float, error: float) -> str:
     rows = table[(table["share"] == share) & (table["error"] == error)].set_index("model")
     rows = 100 * rows[["Unaided", "All corrected"]].rename(index=plots.label)
-    for shift, column, colour in ((-0.2, "Unaided", "#bbbbbb"), (0.2, "All corrected", "#009E73")):
-        bars = ax.barh(np.arange(len(rows)) + shift, rows[column], 0.4, color=colour, label=column)
-        ax.bar_label(bars, fmt="%.1f", padding=3)
-    ax.set_yticks(range(len(rows)), rows.index)
-    ax.set(xlabel="Test accuracy (%)", xlim=(0, 108), ylim=(len(rows) - 0.5, -0.5))
+    long = rows.reset_index().melt("model")
+    sns.barplot(
+        long,
+        x="value",
+        y="model",
+        hue="variable",
+        palette=["#bbbbbb", "#009E73"],
+        errorbar=None,
+        ax=ax,
+    )
+    for bars in ax.containers:
+        ax.bar_label(bars, fmt="%.1f", padding=3)  # type: ignore[arg-type]
+    ax.set(xlabel="Test accuracy (%)", ylabel="", xlim=(0, 108))
     plots.legend(ax)
     best = rows["All corrected"]
     return f"Fully corrected, the best is the {best.idxmax()}, at {best.max():.1f}%."
