@@ -30,6 +30,7 @@ dependencies:
   - safetensors
   - scikit-learn
   - scipy
+  - seaborn>=0.13.2
   - tqdm
   - pip
   - pip:

@@ -35,13 +35,16 @@ VALUES = "text/x-cmlib-explorer"  # an output that holds what the site needs to 
 
 # JupyterLab saves a widget's output without the widget, and on reopening shows an error there. So
 # the widget, a line of help and a picture are three outputs, and this shows the ones that apply.
-ASLEEP = """\
+# A widget is awake unless its kernel was restarted, or the notebook's toolbar shows no kernel.
+_NO_KERNEL = ".jp-NotebookPanel:has(.jp-Notebook-ExecutionIndicator[data-status=unknown]) *"
+_AWAKE = f":has(.cmlib-awake:not(.jupyter-widgets-disconnected)):not({_NO_KERNEL})"
+ASLEEP = f"""\
 <style>
-.jp-OutputArea:has(.cmlib-asleep):not(:has(.cmlib-awake))
+.jp-OutputArea:has(.cmlib-asleep):not({_AWAKE})
   .jp-OutputArea-child:has(+ .jp-OutputArea-child .cmlib-asleep),
-.jp-OutputArea:has(.cmlib-awake) .jp-OutputArea-child:has(.cmlib-asleep),
-.jp-OutputArea:has(.cmlib-awake) .jp-OutputArea-child:has(.cmlib-asleep) + .jp-OutputArea-child
-{ display: none }
+.jp-OutputArea{_AWAKE} .jp-OutputArea-child:has(.cmlib-asleep),
+.jp-OutputArea{_AWAKE} .jp-OutputArea-child:has(.cmlib-asleep) + .jp-OutputArea-child
+{{ display: none }}
 </style>
 <p class="cmlib-asleep"><b>Below is a picture of the explorer.</b> To wake its sliders, if
 they are not above it, choose <i>Run</i>, and then <i>Run All Cells</i>.</p>"""

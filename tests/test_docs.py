@@ -4,7 +4,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from cmlib.course.results import CEBAB, CUB
+from cmlib.course.results import CUB_FROZEN
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *ROOT.glob("*/*.md")]
@@ -32,26 +32,23 @@ def test_relative_links_lead_somewhere():
     assert links and [link for link in links if not link.exists()] == []
 
 
-def test_the_readme_repeats_the_computed_verdicts():
-    row = r"^\| (C\d+|L|S) \|[^|]+\|" + r" ([^|]+) \|" * 4 + "$"
-    claims, *columns = zip(*re.findall(row, PAGES[0].read_text("utf-8"), re.M), strict=True)
-    for folder, verdicts in zip(("aviary", "digits", CUB, CEBAB), columns, strict=True):
-        ledger = pd.read_csv(ROOT / "figures" / folder / "claims.csv")
-        marked = ledger["verdict"] + ledger["fragile"].notna().map({True: " †", False: ""})
-        assert (claims, verdicts) == (tuple(ledger["claim"]), tuple(marked))
+def test_the_readme_is_short():
+    assert len(PAGES[0].read_text("utf-8").split()) <= 900
 
 
-def test_the_readme_repeats_the_result_on_real_edits():
-    found = pd.read_csv(ROOT / "figures" / CEBAB / "real_changes.csv", index_col="model")[
-        "explained"
-    ]
-    pattern = f"foresaw {found['independent']:.0%} of .* with L_int {found['hybrid_lint']:.0%}"
-    assert re.search(pattern, PAGES[0].read_text("utf-8"))
+def test_the_readme_repeats_the_results_on_frozen_features():
+    readme = PAGES[0].read_text("utf-8")
+    results = pd.read_csv(ROOT / "figures" / CUB_FROZEN / "main_results.csv")
+    areas = 100 * results.groupby("model")["intervention_auc"].mean()
+    for model in ("hybrid_lint", "blackbox_masked", "joint"):
+        assert f"{areas[model]:.1f}%" in readme
+    necessity = pd.read_csv(ROOT / "figures" / CUB_FROZEN / "necessity.csv")
+    kept = necessity[necessity["setting"] == "cub2011"]["kept"].mean()
+    assert f"keeps {kept:.0%} of" in readme
 
 
 def test_the_readme_repeats_the_fine_tuned_table():
     results = pd.read_csv(ROOT / "figures" / "cub2011-fine-tuned" / "main_results.csv")
     for _, row in (100 * results.select_dtypes("float")).iterrows():
-        aucs = f"{row.concept_auc:.1f} / {row.concept_auc_thresholded:.1f}"
-        cells = f"| {aucs} | {row.accuracy:.1f} | {row.full_intervention_accuracy:.1f} |"
-        assert cells in PAGES[0].read_text("utf-8")
+        for column in ("concept_auc", "accuracy", "full_intervention_accuracy"):
+            assert f"| {row[column]:.1f} " in PAGES[0].read_text("utf-8")

@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from jupyter_client.manager import start_new_kernel
 
 import cmlib
 from cmlib import measures, progress
@@ -26,6 +27,36 @@ def test_whoever_waits_sees_a_count_and_the_time_left(shown, small, untrained, w
     }[what]()
     assert any(re.search(rf"{what}[^>]* \d+/\d+, \S+ left", line) for line in shown)
     assert not progress.Progress.running
+
+
+@pytest.mark.slow
+def test_after_an_interrupt_the_next_cell_shows_its_own_progress():
+    loop = "for _ in Progress({!r}, range({})): time.sleep(0.05)"
+    manager, kernel = start_new_kernel()
+
+    def run(code, interrupt=False):
+        shown = []
+
+        def note(message):
+            if message["msg_type"] == "display_data":
+                shown.append(message["content"]["data"]["text/plain"])
+                if interrupt:
+                    manager.interrupt_kernel()
+
+        kernel.execute_interactive(code, output_hook=note, stop_on_error=False, timeout=120)
+        return shown
+
+    try:
+        run("import time; from cmlib.progress import Progress")
+        held = (
+            "bar = Progress('First', range(9999))\nfor _ in (steps := iter(bar)): time.sleep(0.05)"
+        )
+        assert run(held, interrupt=True)[0].startswith("First")
+        (second,) = run(loop.format("Second", 40))
+        assert second.startswith("Second")
+    finally:
+        kernel.stop_channels()
+        manager.shutdown_kernel(now=True)
 
 
 def test_a_terminal_line_is_rubbed_out(capsys, monkeypatch):

@@ -28,7 +28,9 @@ from cmlib.progress import STATUS_FILE, StatusLine
 from cmlib.storage import writing
 
 AT_ONCE = 2  # chapters. Much of a chapter, such as drawing, can use only one core
-LONGEST = ("05", "06", "03", "04")  # they start first, so that none is left to end alone
+# Chapters 01 and 04 train the fits that others reuse. Then the longest come first, so that none is
+# left to end alone.
+ORDER = ("09", "01", "04", "06", "05", "08", "03")
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,8 @@ def run_all(runs: Sequence[Run], side_by_side: bool) -> None:
     limits = {"LOKY_MAX_CPU_COUNT": cores, "OMP_NUM_THREADS": cores} if lanes > 1 else {}
     line, waiting = StatusLine(sys.stdout), list(enumerate(runs, 1))
     if lanes > 1:
-        place = {number: index for index, number in enumerate(LONGEST)}
-        waiting.sort(key=lambda each: place.get(each[1].chapter.name[:2], len(LONGEST)))
+        place = {number: index for index, number in enumerate(ORDER)}
+        waiting.sort(key=lambda each: place.get(each[1].chapter.name[:2], len(ORDER)))
     failures: list[BaseException] = []
     running: dict[Future[None], tuple[str, float, Path]] = {}  # its title, start and status file
     kernels: list[AsyncKernelManager] = []

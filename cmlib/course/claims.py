@@ -50,6 +50,7 @@ class Claim:
 
 CLAIMS: dict[str, Claim] = {}
 MAIN, ABLATIONS, SIMPLICITY = "04_incomplete_cub", "05_ablations", "06_simplicity_bias"
+APPENDIX = "09_appendix"
 PAIR = "hybrid_lint", "independent"
 AUTHORS_ONLY = "C12"  # it is about the author's recipe, so ours is no evidence
 
@@ -192,8 +193,8 @@ def _c4(model: str, agreement: pd.DataFrame, scale: float) -> Judgement:
     "A CEM and a ProbCBM with RandInt are at least as intervenable as a leak-free CBM",
     f"For each model, a full correction gains {FLAT} points or more, and its mean curve is nowhere "
     "more than 1 point below the Independent CBM's. Partly: for one of the two",
-    ABLATIONS,
-    "ablation_curves",
+    APPENDIX,
+    "randint_curves",
     models=("cem_randint", "probcbm_randint", "independent"),
 )
 def _c5(model: str, curves: pd.DataFrame, scale: float) -> Judgement:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from cmlib.course.claims import AUTHORS_ONLY, CLAIMS, Claim
+from cmlib.course.claims import APPENDIX, AUTHORS_ONLY, CLAIMS, Claim
 from cmlib.course.provenance import Record, editing, read_provenance, same_run
 from cmlib.course.results import write_table
 
@@ -15,7 +15,6 @@ COLUMNS += ["recipe", *(f"author_{column}" for column in BOTH_RECIPES)]
 SMALL_MOVES = (0.8, 1.2)  # what a rule's thresholds are multiplied by, to see if its verdict flips
 
 # The appendix repeats the chapters' experiments with the author's recipe, in fewer tables.
-APPENDIX = "09_appendix"
 IN_THE_APPENDIX = {
     "main_results": "author_results",
     "weight_agreement": "author_results",
@@ -24,6 +23,7 @@ IN_THE_APPENDIX = {
     "keeps_but_ignores": "author_results",
     "intervention_curves": "author_curves",
     "ablation_curves": "author_curves",
+    "randint_curves": "author_curves",
     "sufficiency": "author_sufficiency",
     "localization": "author_localization",
     "share": "author_share",
@@ -39,6 +39,8 @@ def ledger(tables: Tables) -> pd.DataFrame:
     The row is for our `recipe` if that was run. The author's then has the `author_` columns.
     """
     ours = {name: table for name, table in tables.items() if name in IN_THE_APPENDIX}
+    if "ablation_curves" in ours:  # the released chapter 05 draws C5's models there
+        ours.setdefault("randint_curves", ours["ablation_curves"])
     authors = {name: _authors_models(table) for name, table in ours.items()}
     appendix = {
         name: _authors_models(tables[other])

@@ -29,12 +29,14 @@ def caption(figure: Figure, text: str) -> None:
     """Small print under everything else, in a strip that is added to the figure for it."""
     wrapped = textwrap.fill(text, int(16 * figure.get_figwidth()))
     inches = 0.06 + 0.13 * len(wrapped.splitlines())
-    figure.set_figheight(figure.get_figheight() + inches)
-    strip = inches / figure.get_figheight()
-    figure.set_layout_engine("constrained", rect=(0, strip, 1, 1 - strip))
+    figure.set_figheight(height := figure.get_figheight() + inches)
+    bottom = inches / height
+    figure.text(0.005, 0.15 * bottom, wrapped, fontsize=7.5, color=GREY, va="bottom")
     for each in figure.legends:
-        each.set_bbox_to_anchor((0, strip, 1, 1 - strip))
-    figure.text(0.005, 0.15 * strip, wrapped, fontsize=7.5, color=GREY, va="bottom")
+        if each.get_gid() == "shared":  # it moves up, to stand on the caption
+            each.set_bbox_to_anchor((0, bottom, 1, 1))
+            bottom += (each.get_window_extent().height / figure.dpi + 0.08) / height
+    figure.set_layout_engine("constrained", rect=(0, bottom, 1, 0.99 - bottom))
 
 
 def described(figure: Figure) -> str:
@@ -176,9 +178,9 @@ def heatmaps(
         ax.set(title=label(name), facecolor="#bbbbbb")
     for ax in axes.flat:
         for axis, names, turn in ((ax.xaxis, columns, 90), (ax.yaxis, rows, 0)):
-            shown = np.arange(0, len(names), math.ceil(len(names) / 28))  # at most 28 labels
+            shown = range(0, len(names), math.ceil(len(names) / 28))  # at most 28 labels
             axis.set_ticks(
-                shown + 0.5, [short(names[i]) for i in shown], fontsize=7.5, rotation=turn
+                np.add(shown, 0.5), [short(names[i]) for i in shown], fontsize=7.5, rotation=turn
             )
     figure.colorbar(ax.collections[0], ax=axes, label=unit, fraction=0.03, pad=0.015)
     headline(figure, title)
@@ -241,10 +243,13 @@ def kept(sufficiency: pd.DataFrame, title: str) -> Figure:
         ax.plot(100 * rows["kept"], places, "o", color=colour, markersize=3.5)
         _beside(ax, at, f"{', '.join(rows['verdict'].unique())} ({rows['test'].iloc[0]} test)")
     ax.axvline(100 * (1 - TOLERANCE), color="black", linestyle="--", label="Needed to pass")
-    controls = {"relative_must_fail": ("noise", "#CC79A7"), "relative_must_pass": ("X", "#009E73")}
+    controls = {
+        "relative_must_fail": ("noise", "#CC79A7"),
+        "relative_must_pass": ("the whole input", "#009E73"),
+    }
     for column, (name, colour) in controls.items():
         at = 100 * sufficiency[column].mean()
-        ax.axvline(at, color=colour, linestyle=":", label=f"Control: the residual is {name}")
+        ax.axvline(at, color=colour, linestyle=":", label=f"Control: a residual of {name}")
     ax.set_yticks(range(len(groups)), map(label, sufficiency["model"].unique()))
     ax.set_xlabel("Kept (%), with a 95% interval for each seed")
     ax.set(ylim=(len(groups) - 0.5, -0.5))
@@ -313,9 +318,8 @@ def shared_legend(figure: Figure) -> None:
     pairs = (zip(*ax.get_legend_handles_labels(), strict=True) for ax in figure.axes)
     handles = {text: handle for pair in pairs for handle, text in pair}
     across = max(int(11 * figure.get_figwidth()) // (max(map(len, handles), default=0) + 6), 1)
-    figure.legend(
-        handles.values(), handles, loc="outside lower center", ncols=across, frameon=False
-    )
+    place: dict[str, Any] = {"loc": "outside lower center", "ncols": across, "frameon": False}
+    figure.legend(handles.values(), handles, **place).set_gid("shared")
 
 
 def grid(

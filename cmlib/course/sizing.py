@@ -15,9 +15,9 @@ from cmlib.training.recipes import MODELS, Recipe
 FEW_FEATURES, PLENTY = 64, 2000
 
 # Fits for each seed in the paper profile. A test compares these with what the chapters really train.
-FITS = {"04_incomplete_cub": 10, "05_ablations": 39, "06_simplicity_bias": 24}
+FITS = {"04_incomplete_cub": 10, "05_ablations": 12, "06_simplicity_bias": 6}
 MAIN_TABLE = 4  # with `main_only`
-SNAPSHOTS = {"06_simplicity_bias": 18}  # copies of the weights that are kept along the way
+SNAPSHOTS = {"06_simplicity_bias": 14}  # copies of the weights that are kept along the way
 
 
 def presets(profile: Profile) -> dict[str, Recipe]:

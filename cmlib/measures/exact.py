@@ -97,6 +97,7 @@ def _monte_carlo(
 ) -> Estimate:
     samples = world.sample(draws, torch.Generator().manual_seed(12345))
     z, prior = world.noisy_traits(samples.x), world.prior.log().expand(draws, -1)
+    same_label = labels[samples.y, None] == labels
     if given_concepts:
         row = world.concepts.unique(dim=0, return_inverse=True)[1]
         prior = prior.masked_fill(row[samples.y, None] != row, -math.inf)
@@ -105,8 +106,7 @@ def _monte_carlo(
         # The noise is round, so a view tells as much as the projection onto the span of its rows.
         centres = world.traits @ torch.linalg.pinv(seen, rtol=1e-5) @ seen
         fit = (z @ centres.T - centres.square().sum(1) / 2) / world.noise**2
-        other_label = labels[samples.y, None] != labels
-        return (prior + fit).log_softmax(1).masked_fill(other_label, -math.inf).logsumexp(1)
+        return ((prior + fit).softmax(1) * same_label).sum(1).log()
 
     nats = log_posterior(torch.cat([given, view])) - log_posterior(given)
     return Estimate.of(nats / math.log(2))

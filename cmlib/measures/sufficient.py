@@ -13,7 +13,7 @@ from cmlib.data.photos.features import frozen
 from cmlib.devices import CPU, seeded
 from cmlib.measures import probes
 from cmlib.measures.caching import cached_table, cached_tensor
-from cmlib.measures.estimates import Control, Estimate, compare, judge, judge_relative
+from cmlib.measures.estimates import TOLERANCE, TOO_SMALL, Control, Estimate, judge, judge_relative
 from cmlib.measures.evidence import Evidence, as_features
 from cmlib.training.fitting import fit
 from cmlib.training.recipes import Recipe, build_model, kind_of, stages
@@ -39,7 +39,8 @@ def sufficiency(model: ConceptModel, data: Dataset, *, probes_only: bool = False
     """
     seen, features = Evidence(model, data), frozen(data)  # pictures are probed through a backbone
     witness = WITNESS, stages(WITNESS), code_version(kind_of(WITNESS).build)
-    of_the_data = features.fingerprint, seen.clusters, probes_only, witness
+    world = data.world and data.world.fingerprint
+    of_the_data = features.fingerprint, world, seen.clusters, probes_only, witness
 
     def build() -> pd.DataFrame:
         prior = seen.given_concepts(range(len(data.concept_names)))
@@ -73,15 +74,15 @@ def sufficiency(model: ConceptModel, data: Dataset, *, probes_only: bool = False
         right = replace(whole_input, above=0)
         right = replace(right, above=max(seen.estimate(-blind).high - right.high, 0))
         exact = None
-        if data.world is not None and not data.has_images:  # Bayes' rule is a perfect probe
-            likelihood = data.world.log_posterior(_held_inputs(seen, data)) - data.world.prior.log()
+        if (likelihood := _likelihood(seen)) is not None:
             exact = seen.estimate(seen.bits((prior + likelihood).log_softmax(1)) - blind)
 
         must_pass = Control("the whole input", whole_input)
         must_fail = Control("a residual of noise", estimate(in_noise))
         literal = judge(left, exact or right, must_pass, must_fail, can_exceed=False)
         certified = seen.estimate(seen.bits(seen.corrected.log_softmax(1)) - blind)
-        if not probes_only and compare(certified, exact or right, can_exceed=False)[0] == "pass":
+        enough = max((1 - TOLERANCE) * (exact or right).high, TOO_SMALL)
+        if not probes_only and certified.low >= enough:
             literal |= {"verdict": "pass", "reason": CERTIFIED}
 
         kept = seen.ratio(in_r, in_r_and_x)
@@ -104,8 +105,7 @@ def sufficiency(model: ConceptModel, data: Dataset, *, probes_only: bool = False
         }
         return pd.DataFrame([row])
 
-    world = data.world and data.world.fingerprint
-    return cached_table("sufficiency", (seen.key, *of_the_data, world), build)
+    return cached_table("sufficiency", (seen.key, *of_the_data), build)
 
 
 def _held_inputs(seen: Evidence, data: Dataset) -> Tensor:
@@ -137,8 +137,19 @@ def _probes_on_x(seen: Evidence, data: Dataset, probes_only: bool) -> list[Tenso
     scores = probes.class_scores(x, torch.cat([seen.y, data.train.y]), folds, seen.n_classes)
     if probes_only:
         return scores
-    for recipe in (WITNESS, SECOND_WITNESS):
+
+    def trained(recipe: Recipe) -> Tensor:
         with seeded(recipe.seed, CPU):
             witness = build_model(data, recipe)
-        scores.append(seen.run(fit(witness, data, recipe, device="cpu"), data)[1])
-    return scores
+        return seen.run(fit(witness, data, recipe, device="cpu"), data)[1]
+
+    perfect = _likelihood(seen)
+    return [*scores, trained(WITNESS), trained(SECOND_WITNESS) if perfect is None else perfect]
+
+
+def _likelihood(seen: Evidence) -> Tensor | None:
+    """In a generated world, Bayes' rule is a perfect probe on X."""
+    world = seen.data.world
+    if world is None or seen.data.has_images:
+        return None
+    return world.log_posterior(_held_inputs(seen, seen.data)) - world.prior.log()

@@ -66,7 +66,7 @@ def assert_asleep(page):
     assert not re.search(
         "Error displaying widget|Loading widget", page.locator("body").inner_text()
     )
-    assert page.locator(".noUi-handle").count() == 0
+    assert page.locator(".noUi-handle:visible").count() == 0
 
 
 def test_an_explorer_wakes_answers_and_is_a_picture_again_after_a_shutdown(page, lab):
@@ -107,6 +107,7 @@ def test_an_explorer_wakes_answers_and_is_a_picture_again_after_a_shutdown(page,
     page.wait_for_function(f"{KERNEL}?.status === 'idle'")
     page.evaluate("window.jupyterapp.shell.currentWidget.context.save()")
     page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+    assert_asleep(page)  # without leaving the tab
     page.on("dialog", lambda dialog: dialog.accept())
     page.goto(lab)
     page.get_by_text("model not found").wait_for(state="attached")  # it is there, and must not show

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import sysconfig
 import venv
+import zipfile
 from pathlib import Path
 
 import pandas as pd
@@ -60,10 +61,17 @@ def test_a_students_copy_of_every_chapter_runs_from_the_wheel(
 
 
 @pytest.mark.slow
-def test_the_wheel_builds_the_site(command, call, tmp_path, check_copies, check_links):
+def test_the_wheel_builds_a_site_that_offers_the_package(
+    command, call, tmp_path, check_copies, check_links
+):
     call(command, "site")
     check_copies(tmp_path / "empty/site/notebooks")
     check_links(tmp_path / "empty/site")
+    offline = "--no-deps", "--no-index", "--no-build-isolation"
+    call(sys.executable, "-m", "pip", "wheel", *offline, "-w", "again", "site/benign-leakage.zip")
+    wheels = (zipfile.ZipFile(next(f.glob("*.whl"))) for f in (tmp_path, tmp_path / "empty/again"))
+    first, again = ({n for n in each.namelist() if "/." not in n} for each in wheels)
+    assert first == again
 
 
 def test_init_never_overwrites_and_says_what_became_of_each_file(tmp_path, capsys, check_copies):

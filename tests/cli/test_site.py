@@ -22,10 +22,16 @@ from cmlib.cli import main
 from cmlib.cli.chapters import find_chapters
 from cmlib.course.explorers import drawings
 from cmlib.explorer_views import VALUES
+from cmlib.storage import checkout
 
 pytestmark = pytest.mark.slow
 
 NASTY = "<script>document.title='ran'</script>$a$&amp;"
+CUT_OFF = """[...document.querySelectorAll("article table, article img")]
+    .filter((each) => each.getBoundingClientRect().left + Math.max(each.scrollWidth, each.clientWidth)
+        > document.querySelector("article").getBoundingClientRect().right + 1)
+    .map((each) => each.outerHTML.slice(0, 100))"""
+expect = pytest.importorskip("playwright.sync_api").expect
 CHAPTERS = find_chapters()[:8]  # the appendix has no explorer
 
 
@@ -97,6 +103,18 @@ def test_the_site_works_from_disk_and_under_a_sub_path(
         check_chapter(page, chapter, (site / f"{chapter.name}.html").as_uri())
     page.goto((site / "search.html").as_uri() + "?q=Mahalanobis")
     page.locator("#search-results a[href*='07_limits']").first.wait_for()
+    for term in ("share", "L_int", "ledger"):
+        page.goto((site / "search.html").as_uri() + f"?q={term}")
+        page.locator("#search-results li a").first.click()
+        expect(page.get_by_role("heading", name=re.compile(f"^{term}", re.I))).to_be_in_viewport()
+        assert "glossary" in page.url
+    for width, name in itertools.product(
+        (390, 1280), ("index", "glossary", "ledger", "04_incomplete_cub")
+    ):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.goto((site / f"{name}.html").as_uri())
+        assert page.evaluate(CUT_OFF) == [], (name, width)
+    page.set_viewport_size({"width": 390, "height": 800})
 
     server = ThreadingHTTPServer(
         ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
@@ -107,8 +125,14 @@ def test_the_site_works_from_disk_and_under_a_sub_path(
         check_chapter(page, CHAPTERS[1], f"{base}{CHAPTERS[1].name}.html")
     finally:
         server.shutdown()
-    assert "What holds" in (site / "index.html").read_text("utf-8")
-    assert 'href="figures/digits/sufficiency.csv"' in (site / "ledger.html").read_text("utf-8")
+    home = (site / "index.html").read_text("utf-8")
+    assert all(
+        f'href="{to}"' in home for to in ("audit.html", "#limits", "#citing", "CITATION.cff")
+    )
+    figures = checkout() / "figures"
+    for provenance in (p for p in figures.glob("*/provenance.json") if "--" not in p.parent.name):
+        for file in (provenance, *provenance.parent.glob("*.csv")):
+            assert (site / file.relative_to(checkout())).is_file()
     assert problems == []
 
 

@@ -16,12 +16,12 @@ FULL, NO = "full_intervention_accuracy", "not reproduced"
 def tables():
     """Invented results on which every claim holds, and holds alike for two seeds."""
     columns = ["model", "concept_auc", "accuracy", FULL, "intervention_auc"]
-    deaf, listening = (0.9, 0.6, 0.61, 0.6), (0.9, 0.6, 0.95, 0.8)
+    flat, intervenable = (0.9, 0.6, 0.61, 0.6), (0.9, 0.6, 0.95, 0.8)
     results = pd.DataFrame(
         [("independent", 0.9, 0.4, 0.85, 0.6), ("dnn_control", 0.5, 0.6, 0.6, 0.6)]
-        + [(name, *deaf) for name in ("hybrid_plain", "hybrid_tuned", "cem_plain", "author_hybrid")]
-        + [(f"{name}_lint", *listening) for name in ("hybrid", "cem", "dnn", "author_hybrid")]
-        + [(f"{name}_randint", *listening) for name in ("cem", "probcbm")],
+        + [(name, *flat) for name in ("hybrid_plain", "hybrid_tuned", "cem_plain", "author_hybrid")]
+        + [(f"{name}_lint", *intervenable) for name in ("hybrid", "cem", "dnn", "author_hybrid")]
+        + [(f"{name}_randint", *intervenable) for name in ("cem", "probcbm")],
         columns=columns,
     )
     ends = results.set_index("model")[["accuracy", FULL]].set_axis([0, 1], axis=1)
@@ -32,18 +32,29 @@ def tables():
         + [(name, 0.1, 0.9, "fail") for name in ("hybrid_tuned", "narrow_untrained")],
         columns=["model", "left", "gap", "verdict"],
     ).assign(right=1.0, must_pass=1.0, reason="the ideal encoder fails")
+    sides = sides.assign(relative_verdict=sides["verdict"], relative_reason="noise fails")
+
+    def with_ratio(name):
+        return sides.assign(**dict.fromkeys([name, f"{name}_low", f"{name}_high"], sides["left"]))
+
+    conditions = {"sufficiency": "pass", "localization": "pass", "setting": "here"}
+    conditions |= {"sufficiency_test": "literal", "localization_test": "relative"}
     others = {
         "intervention_curves": curves,
         "ablation_curves": curves,
-        "weight_agreement": {"model": ["hybrid_lint", "independent"], "with_data": [0.8, 0.8]},
+        "randint_curves": curves,
+        "weight_agreement": {
+            "model": ["hybrid_lint", "independent"],
+            "with_data": 0.8,
+            "concept_share": 0.1,
+        },
         "randint_sweep": {"model": "cem_plain", "randint": [0, 0.25], "l_int_bits": [2.0, 1.0]},
-        "sufficiency": sides,
-        "localization": sides,
+        "sufficiency": with_ratio("kept"),
+        "localization": with_ratio("relative"),
+        "necessity": results.assign(**conditions),
         "share": {"model": ["hybrid_lint", "no_copy", "full_copy"], "share": [0.95, 1, 0.0]},
     }
-    shared = dict.fromkeys(
-        ["main_results", "ablation", "slot_alignment", "keeps_but_ignores"], results
-    )
+    shared = dict.fromkeys(["main_results", "slot_alignment", "keeps_but_ignores"], results)
     return {
         name: pd.concat([pd.DataFrame(t).assign(seed=s) for s in (0, 1)], ignore_index=True)
         for name, t in (shared | others).items()
@@ -64,16 +75,19 @@ def judged(claim, *changes):
 
 def test_every_claim_can_be_reproduced():
     found = ledger(tables())
-    assert found["claim"].tolist() == [f"C{n}" for n in range(1, 13)] + ["L", "S"]
+    assert found["claim"].tolist() == [f"C{n}" for n in range(1, 13)] + ["L", "S", "N"]
     assert set(found["verdict"]) == {"reproduced"} and set(found["fragile"]) == {""}
     first = found.iloc[0]
     assert (first["ours"], first["control"]) == (
-        "60.0 against 40.0",
-        "reproduced without L_int: 60.0 against 40.0",
+        "accuracy 60.0% against the Independent CBM's 40.0%",
+        "reproduced without L_int: accuracy 60.0% against the Independent CBM's 40.0%",
     )
+    assert "the concepts carry 10%" in found["ours"][3]
     assert (first["chapter"], first["figure"]) == ("04_incomplete_cub", "main_results")
 
 
+NO_TEST = {"verdict": "untestable", "relative_verdict": "untestable"}
+LAST = "n_corrected == 1"
 CASES = [
     ("C1", "model == 'hybrid_lint'", {"accuracy": 0.45}, "partly"),
     ("C1", "model == 'hybrid_lint'", {"accuracy": 0.41}, NO),
@@ -82,27 +96,35 @@ CASES = [
     ("C3", "model == 'hybrid_lint'", {"intervention_auc": 0.5}, "partly"),
     ("C3", "model == 'hybrid_lint'", {"accuracy": 0.6}, NO),
     ("C4", "model == 'hybrid_lint'", {"with_data": 0.6}, NO),
-    ("C5", "model == 'cem_randint' and n_corrected == 0", {"accuracy": 0.94}, "reproduced"),
+    ("C3", f"model == 'hybrid_lint' and {LAST}", {"accuracy": 0.612}, NO),  # a flat curve
+    ("C5", "model == 'cem_randint' and n_corrected == 0", {"accuracy": 0.949}, "partly"),
     ("C5", "model == 'cem_randint' and n_corrected == 1", {"accuracy": 0.7}, "partly"),
     ("C5", "model.str.endswith('randint') and n_corrected == 1", {"accuracy": 0.7}, NO),
-    ("C6", "model == 'cem_plain'", {FULL: 0.75}, NO),
-    ("C7", "model == 'cem_lint'", {FULL: 0.63}, NO),
+    ("C6", f"model == 'cem_plain' and {LAST}", {"accuracy": 0.75}, NO),
+    ("C7", f"model == 'cem_lint' and {LAST}", {"accuracy": 0.63}, NO),
     ("C8", "randint > 0", {"l_int_bits": 1.9}, "partly"),
     ("C8", "randint > 0", {"l_int_bits": 2.1}, NO),
     ("C9", "model == 'dnn_lint'", {"concept_auc": 0.6}, "partly"),
     ("C9", "model == 'dnn_control'", {"concept_auc": 0.9, FULL: 0.95}, NO),
     ("C10", "model == 'narrow_control'", {"verdict": "fail", "gap": 0.9}, "reproduced"),
-    ("C10", "model == 'narrow_lint'", {"verdict": "undetermined", "gap": 0.3}, NO),
-    ("C10", "model == 'narrow_untrained'", {"verdict": "pass"}, "untestable"),
-    ("C10", "model != ''", {"verdict": "untestable"}, "untestable"),
+    ("C10", "model == 'narrow_lint'", {"verdict": "undetermined", "gap": 0.3}, "partly"),
+    ("C10", "model == 'narrow_lint'", {"verdict": "fail", "gap": 0.5, "kept": 0.5}, NO),
+    ("C10", "model == 'narrow_untrained'", {"kept_high": 0.9}, "untestable"),
+    ("C10", "model != ''", {"verdict": "untestable"}, "reproduced"),  # by the relative test
+    ("C10", "model == 'narrow_lint'", {"verdict": "untestable", "kept": 0.5, "kept_low": 0.4}, NO),
+    ("C10", "model != ''", NO_TEST, "untestable"),
     ("C11", "model == 'hybrid_plain'", {FULL: 0.9}, NO),
-    ("C11", "model == 'hybrid_plain'", {"verdict": "fail", "left": 0.1, "gap": 0.9}, NO),
-    ("C11", "model == 'hybrid_plain'", {"verdict": "untestable"}, "untestable"),
+    ("C11", "model == 'hybrid_plain'", {"verdict": "fail", "kept": 0.1, "gap": 0.9}, NO),
+    ("C11", "model == 'hybrid_plain'", NO_TEST, "untestable"),
     ("C12", "model == 'author_hybrid_lint'", {FULL: 0.68}, "partly"),
     ("C12", "model == 'author_hybrid'", {FULL: 0.93}, NO),
     ("C12", "model == 'author_hybrid'", {"accuracy": 0.97, FULL: 0.97}, NO),
     ("L", "model == 'hybrid_lint'", {"verdict": "fail", "gap": 0.9}, NO),
-    ("L", "model != ''", {"verdict": "untestable"}, "untestable"),
+    ("L", "model != ''", {"verdict": "untestable", "relative_low": 0.1}, NO),
+    ("L", "model != ''", NO_TEST, "untestable"),
+    ("N", "model == 'hybrid_lint'", {"localization": "fail"}, NO),
+    ("N", "model == 'hybrid_lint'", {"localization": "undetermined"}, "partly"),
+    ("N", "model == 'hybrid_lint'", {"localization": "fail", FULL: 0.61}, "untestable"),
     ("S", "model == 'hybrid_lint'", {"share": 0.6}, "partly"),
     ("S", "model == 'hybrid_lint'", {"share": 0.1}, NO),
     ("S", "model == 'full_copy'", {"share": 0.5}, "untestable"),
@@ -122,7 +144,7 @@ def test_no_rule_is_left_out_above():
 @pytest.mark.parametrize("claim", CLAIMS)
 def test_a_model_that_corrections_harm_earns_no_claim_about_corrections(claim):
     """Every model starts at 90%. The claim's own models fall to 86%, and their controls to 10%."""
-    own = [CLAIMS[claim].models[0], "probcbm_randint"]
+    own = [CLAIMS[claim].models[0], f"author_{CLAIMS[claim].models[0]}", "probcbm_randint"]
     found = judged(
         claim,
         ("model != 'independent'", {"accuracy": 0.9, FULL: 0.1}),
@@ -130,7 +152,7 @@ def test_a_model_that_corrections_harm_earns_no_claim_about_corrections(claim):
         (f"model in {own} and n_corrected == 1", {"accuracy": 0.86}),
     )
     unaffected = dict.fromkeys(["C1", "C2", "C4", "C8", "C10", "L", "S"], "reproduced")
-    assert found["verdict"] == (unaffected | {"C6": "partly"}).get(claim, NO)
+    assert found["verdict"] == (unaffected | {"C6": "partly", "N": "untestable"}).get(claim, NO)
 
 
 def test_a_verdict_that_hangs_on_a_threshold_or_a_seed_is_marked():
@@ -140,9 +162,25 @@ def test_a_verdict_that_hangs_on_a_threshold_or_a_seed_is_marked():
     assert (uneven["verdict"], uneven["fragile"]) == ("reproduced", "partly on seed 1 alone")
 
 
-def test_an_untestable_verdict_gives_its_reason():
-    found = judged("L", ("model != ''", {"verdict": "untestable"}))
-    assert found["ours"] == "1.00 of 1.00 bits; but the ideal encoder fails"
+def test_a_verdict_says_which_test_gave_it_or_why_none_could():
+    assert judged("L")["ours"].startswith("by the literal test, 1.00 of 1.00 bits")
+    relative = judged("L", ("model != ''", {"verdict": "untestable"}))
+    assert relative["ours"].startswith("by our relative test, 100%")
+    assert judged("L", ("model != ''", NO_TEST))["ours"].endswith("; but noise fails")
+
+
+def test_a_claim_is_judged_under_both_recipes_where_the_appendix_has_the_authors():
+    ours = tables()["main_results"].query("not model.str.startswith('author_')")
+    authors = ours.assign(model="author_" + ours["model"].replace("hybrid_tuned", "hybrid"))
+    authors = authors[authors["model"] != "author_hybrid_plain"].assign(
+        with_data=0.8, concept_share=1
+    )
+    authors = authors[~authors["model"].str.contains("cem")]
+    authors.loc[authors["model"] == "author_independent", "accuracy"] = 0.59
+    found = ledger({"main_results": ours, "author_results": authors}).set_index("claim")
+    both = ["recipe", "verdict", "author_verdict", "author_figure"]
+    assert found.loc["C1", both].tolist() == ["ours", "reproduced", NO, "author_results"]
+    assert found.loc["C12", both].tolist() == ["author", "reproduced", "", ""]
 
 
 def test_a_table_of_a_condition_without_controls_is_not_judged():
@@ -179,9 +217,12 @@ def test_a_claim_is_not_judged_on_a_changed_model_and_a_mixed_folder_says_so(tmp
 def test_in_the_paper_profile_the_authors_models_are_the_ones_judged():
     results = tables()["main_results"]
     results.loc[results["model"] == "author_hybrid_lint", "accuracy"] = 0.41
+    results = pd.concat(
+        [results, results.query("model == 'independent'").assign(model="author_independent")]
+    )
     for recipe, verdict in (("ours", "reproduced"), ("author", NO)):
         found = ledger({"main_results": evidence(results, {"recipe": recipe})})
-        assert found["verdict"][0] == verdict
+        assert (found["verdict"][0], found["recipe"][0]) == (verdict, recipe)
 
 
 def test_the_committed_ledgers_and_index_follow_from_the_committed_tables():
@@ -198,6 +239,22 @@ def test_the_committed_ledgers_and_index_follow_from_the_committed_tables():
     assert (figures / "README.md").read_text("utf-8") == index_page(figures)
 
 
+def test_each_verdict_links_to_its_own_row_and_an_older_ledger_still_opens(tmp_path):
+    record = {
+        "dataset": "aviary",
+        "backbone": None,
+        "profile": "laptop",
+        "seeds": [0],
+        "figures": [],
+    }
+    write_provenance(tmp_path / "old", "04", record)
+    older = ledger(tables()).loc[:, :"fragile"]
+    write_table(older, tmp_path / "old" / "claims.csv")
+    page = index_page(tmp_path)
+    for claim in older["claim"]:
+        assert f"(#{claim.lower()}-on-old)" in page and f"#### {claim} on old\n" in page
+
+
 def test_the_index_never_overwrites_someone_elses_readme(tmp_path):
     record = {"dataset": "my birds", "backbone": "b", "profile": "laptop", "seeds": [0]}
     record |= {"parameters": {"lambda_int": 0.0}, "figures": ["f"]}
@@ -206,7 +263,7 @@ def test_the_index_never_overwrites_someone_elses_readme(tmp_path):
         "cmlib run 04 --dataset 'path/to/my birds' --backbone b -p n_seeds 1 -p lambda_int 0.0"
     )
     page = write_index(tmp_path).read_text("utf-8")
-    assert f"`{command} --out {tmp_path.name}/mine` | [f](mine/f.png)" in page
+    assert f"`{command} --out {tmp_path.name}/mine` makes [f](mine/f.png)" in page
     (tmp_path / "README.md").write_text("my notes")
     with pytest.raises(InputError, match="left as it is"):
         write_index(tmp_path)

@@ -79,6 +79,8 @@ ANSWERS = {
         "return 1 - (1 - curve[-1]) / (1 - curve[0])",
         ("return (max(curve) - curve[0]) / (1 - curve[0])", "last point"),
         ("return curve[-1] - curve[0]", "the gain"),
+        ("return abs(curve[-1] - curve[0]) / (1 - curve[0])", "Keep the sign"),
+        ("return max(curve[-1] - curve[0], 0) / (1 - curve[0])", "The answer is -"),
         ("return (curve[-1] - curve[0]) / curve[0]", "not by the accuracy"),
     ),
     "masked_guess": (
@@ -94,7 +96,7 @@ ANSWERS = {
         ("return torch.where(dice < 0.25, c, probs)", "yours is"),
     ),
     "full_rehearsals": (
-        "return math.prod([p] * k)",
+        "return torch.full((k,), p).prod()",
         ("return 1 - (1 - p) ** k", "at least one"),
         ("return p", "one concept"),
         ("return p / k", "yours is"),

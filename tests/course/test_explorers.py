@@ -86,15 +86,15 @@ def test_no_model_jumps_at_a_first_touch(explorer):
         )
 
 
-def test_the_shares_are_a_linear_predictors_own_terms(explorer, untrained, small):
+def test_the_contributions_are_a_linear_predictors_own_terms(explorer, untrained, small):
     model, index = untrained["hybrid_lint"], explorer.sample.value
     b, top = model.encode(small.test.x), explorer.readings["hybrid_lint"].probabilities.argmax()
     w, v = (m.weight[top] - m.weight.mean(0) for m in (model.predictor, model.side_predictor))
     residual = v @ (b.residual[index] - b.residual.mean(0))
     terms = torch.cat([w * (b.probs[index] - b.probs.mean(0)), residual[None]])
-    shares = explorer.readings["hybrid_lint"].shares
-    torch.testing.assert_close(shares, terms / terms.abs().sum(), atol=1e-3, rtol=0)
-    assert explorer.readings["independent"].shares[-1].abs() < 1e-3
+    contributions = explorer.readings["hybrid_lint"].contributions
+    torch.testing.assert_close(contributions, terms / terms.abs().sum(), atol=1e-3, rtol=0)
+    assert explorer.readings["independent"].contributions[-1].abs() < 1e-3
 
 
 def test_it_owns_its_state_and_never_encodes_again(small, monkeypatch):

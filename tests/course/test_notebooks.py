@@ -2,6 +2,9 @@
 
 import json
 import re
+import shlex
+import subprocess
+import sys
 
 import nbformat
 import pandas as pd
@@ -11,12 +14,12 @@ from PIL import Image
 from cmlib.cli import main
 from cmlib.cli.chapters import find_chapters
 from cmlib.course import sizing
+from cmlib.storage import checkout
 
 CHAPTERS = {chapter.name: chapter for chapter in find_chapters()}
 APPENDIX = "09_appendix"  # it has no explorer
 # For each seed: fits on generated features, which no profile fine-tunes.
-ON_AVIARIES = {"05_ablations": 24, "06_simplicity_bias": 13}
-ASKED_TWICE = {"06_simplicity_bias": 1}  # on features, its narrow Hybrid is also one of its sweep
+ON_AVIARIES = {"06_simplicity_bias": 1}
 # A last cell: forget every other name, and then drive the chapter's explorer.
 DRIVE = """
 for name in [name for name in globals() if name[0] != "_" and name not in ("explorer", "torch")]:
@@ -50,6 +53,8 @@ def test_a_committed_chapter_was_run_in_order_and_can_be_read(name):
     assert not re.search(r"""["' ]/(home|Users|root|work|tmp)/""", text)
     if name != APPENDIX:
         (still,) = [cell.outputs[-1] for cell in cells if cell.source.endswith("\nexplorer")]
+        outputs = [output for cell in cells for output in cell.outputs]
+        assert sum("figure" in output.get("metadata", {}) for output in outputs) <= 6
         assert "image/png" in still.data and "To wake its sliders" in text
     following = [other for other in CHAPTERS if other > name][:1]
     assert all(f"]({other}.ipynb)" in text for other in following)
@@ -65,7 +70,7 @@ def test_a_chapter_writes_each_figure_with_its_table(chapter, tmp_path, shared_c
     assert (record["dataset"], record["profile"], record["seeds"]) == ("aviary", "smoke", [0, 1])
     assert record["figures"] and record["parameters"].keys() == CHAPTERS[chapter].defaults.keys()
     if chapter in sizing.FITS:
-        each = sizing.FITS[chapter] + ON_AVIARIES.get(chapter, 0) - ASKED_TWICE.get(chapter, 0)
+        each = sizing.FITS[chapter] + ON_AVIARIES.get(chapter, 0)
         assert record["fits"] == 2 * each
     for name in record["figures"]:
         assert len(Image.open(tmp_path / f"{name}.png").convert("L").getcolors()) > 20
@@ -102,3 +107,22 @@ def test_the_main_table_in_the_paper_profile(folder, tmp_path, capfd):
     assert {"C1", "C12"} <= set(pd.read_csv(tmp_path / "claims.csv")["claim"])
     assert main(["run", "02", "--profile", "paper"]) == 2
     assert "for chapters 04 to 06, not 02_leakage" in capfd.readouterr().err
+
+
+@pytest.mark.slow
+def test_the_manuals_nbconvert_commands_execute_a_chapter_and_make_a_handout(
+    tmp_path, shared_cache
+):
+    notebook = CHAPTERS["02_leakage"].read()
+    for cell in notebook.cells:
+        cell.source = cell.source.replace('profile = "laptop"', 'profile = "smoke"')
+    (tmp_path / "notebooks").mkdir()
+    nbformat.write(notebook, tmp_path / "notebooks" / "02_leakage.ipynb")
+    manual = (checkout() / "docs" / "cli.md").read_text("utf-8")
+    for command in re.findall(r"^jupyter (nbconvert .*)", manual, re.M):
+        subprocess.run([sys.executable, "-m", *shlex.split(command)], cwd=tmp_path, check=True)
+
+    executed = nbformat.read(tmp_path / "executed" / "02_leakage.ipynb", 4)
+    assert "mean nothing" in nbformat.writes(executed) and "widgets" not in executed.metadata
+    handout = (tmp_path / "handouts" / "02_leakage.html").read_text("utf-8")
+    assert "data:image/png" in handout and "still_needed" in handout and "histplot" not in handout

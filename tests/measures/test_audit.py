@@ -14,7 +14,8 @@ from cmlib.measures.handbuilt import HandBuilt, four_cases
 
 @pytest.fixture(autouse=True)
 def quick_witness(monkeypatch):
-    monkeypatch.setattr("cmlib.measures.benignity.WITNESS", cmlib.Recipe(hidden=16, epochs=1))
+    for name in ("WITNESS", "SECOND_WITNESS"):
+        monkeypatch.setattr(f"cmlib.measures.sufficient.{name}", cmlib.Recipe(hidden=16, epochs=1))
 
 
 @pytest.fixture(scope="module")

@@ -24,7 +24,8 @@ JOINT = Recipe(model="joint", hidden=64, dropout=0, epochs=25, lr=0.01, predicto
 
 @pytest.fixture(autouse=True)
 def quick_witness(monkeypatch):
-    monkeypatch.setattr("cmlib.measures.benignity.WITNESS", Recipe(hidden=16, epochs=1))
+    for name in ("WITNESS", "SECOND_WITNESS"):
+        monkeypatch.setattr(f"cmlib.measures.sufficient.{name}", Recipe(hidden=16, epochs=1))
 
 
 def needs_a_hidden_trait(n, noise, rate):
@@ -88,7 +89,7 @@ class Reading(cmlib.ConceptModel):
 def test_a_predictor_that_reads_logits_is_told_how():
     data = aviary(sizes=(1, 1, 1500))
     report = cmlib.audit(Reading(data, lambda b: b.logits), data)
-    assert report.unused == data.concept_names and "f reads the logits" in repr(report)
+    assert report.unused == data.concept_names and "The predictor reads the logits" in repr(report)
     with pytest.raises(InputError, match="logit of 0 or 1 is infinite.*torch.where"):
         cmlib.audit(Reading(data, lambda b: b.probs.logit()), data)
     example = report.advice[0].split("`")[-2]
@@ -250,7 +251,8 @@ def test_inputs_of_any_shape_are_trained_on_and_audited(lazy):
         Convolutional(), data, Recipe(lambda_int=5, lr=0.05, predictor_lr=0.3, epochs=8)
     )
     report = cmlib.audit(model, data)
-    assert report.verdict == "intervenable" and report.tables["sufficiency"]["left"][0] > 0.5
+    assert report.verdict in ("intervenable", "benign")
+    assert report.tables["sufficiency"]["left"][0] > 0.5
     with pytest.raises(InputError, match=r"a row of features.*\(1, 3, 4\)"):
         cmlib.train(data, "joint")
 

@@ -15,9 +15,9 @@ from cmlib.course.results import stored_table
 from cmlib.data.aviary import aviary
 from cmlib.data.dataset import Dataset
 from cmlib.measures import exact, probes
-from cmlib.measures.benignity import left_and_alone
 from cmlib.measures.estimates import Estimate, compare
 from cmlib.measures.handbuilt import HandBuilt, four_cases, ideal_encoder
+from cmlib.measures.localized import left_and_alone
 
 
 @pytest.fixture(scope="module")

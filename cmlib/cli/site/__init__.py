@@ -22,20 +22,16 @@ from cmlib.storage import PACKAGE, checkout, whole_or_absent
 
 HERE = Path(__file__).parent
 FIRST = ("install", "glossary", "teaching")  # of the manual's pages
-HOME = """\
-# Benign leakage
-
-A concept model predicts human concepts and then the label, so that an expert can correct it. Its
-representations *leak* other information too, and that is usually called a defect.
-[In Defense of Information Leakage in Concept-based Models](https://arxiv.org/abs/2606.10669) (ICML
-2026) argues that some leakage is needed, and that one loss, L_int, makes it harmless. This course
-teaches that argument and tests it. You need basic PyTorch, and nothing else.
-
-Start with [chapter 1]({first}.ipynb), or first [correct a model yourself](explorer.md). The chapters
-were run on the `aviary`, a generated world of birds, which is not the paper's data. To run them
-yourself, see [Installing](docs/install.md).
-
-"""
+SIGNPOSTS = """\
+Start with [chapter 1](notebooks/{first}.ipynb), or first [correct a model yourself](explorer.md).
+You can also [audit a model of your own](docs/audit.md), read [the limits](#limits) of our results,
+or [cite this work](#citing)."""
+DOWNLOAD = """\
+This site holds the whole package. Save <a download href="{name}.zip">{name}.zip</a>, and run
+`pip install {name}.zip` in place of `pip install .` below."""
+ARCHIVE = "benign-leakage"
+PROJECT = ("README.md", "LICENSE", "CITATION.cff", "pyproject.toml", "docs", "notebooks", "figures")
+COPIED = (".png", ".csv", ".json", ".cff")  # the kinds of file that a link brings into the site
 
 
 def build_site(out: Path, notebooks: Path | None = None) -> Path:
@@ -68,11 +64,19 @@ def build_site(out: Path, notebooks: Path | None = None) -> Path:
             "The course": ["explorer", *(chapter.name for chapter in chapters), "ledger"],
             "The manual": [path.stem for path in manual],
         }
-        findings = re.search(
-            r"## What holds\n.*?(?=\n## The course)", (root / "README.md").read_text("utf-8"), re.S
-        )
-        home = HOME.format(first=chapters[0].name) + (findings[0] if findings else "")
+        title, introduction, rest = (root / "README.md").read_text("utf-8").split("\n\n", 2)
+        signposts = SIGNPOSTS.format(first=find_chapters()[0].name)
+        home = "\n\n".join([title, introduction, signposts, rest])
         texts["index"] = home + "".join(map(_contents, sections.items())), root
+
+        title, rest = texts["install"][0].split("\n\n", 1)
+        texts["install"] = f"{title}\n\n{DOWNLOAD.format(name=ARCHIVE)}\n\n{rest}", root / "docs"
+        _archive(root, Path(scratch, ARCHIVE), html / ARCHIVE)
+
+        # A search puts an index entry first, so each term's heading becomes one.
+        entry = r"```{index} !\1\n```\n\n\g<0>"
+        glossary = re.sub(r"^### (.+)$", entry, texts["glossary"][0], flags=re.M)
+        texts["glossary"] = glossary, root / "docs"
         for name, (text, folder) in texts.items():
             (source / f"{name}.md").write_text(
                 _relinked(text, folder, set(texts), root, html), "utf-8"
@@ -84,6 +88,18 @@ def build_site(out: Path, notebooks: Path | None = None) -> Path:
             ).build()
         _publish(html, out)
     return out / "index.html"
+
+
+def _archive(root: Path, scratch: Path, archive: Path) -> None:
+    """Zip what pip needs. In an installed copy, the project's files lie inside the package."""
+    unwanted = "__pycache__", "executed", "*--*", ".*"
+    shutil.copytree(PACKAGE, scratch / "cmlib", ignore=shutil.ignore_patterns(*unwanted, *PROJECT))
+    for name in PROJECT:
+        if (root / name).is_dir():
+            shutil.copytree(root / name, scratch / name, ignore=shutil.ignore_patterns(*unwanted))
+        else:
+            shutil.copyfile(root / name, scratch / name)
+    shutil.make_archive(str(archive), "zip", scratch.parent, scratch.name)
 
 
 def _publish(html: Path, out: Path) -> None:
@@ -121,7 +137,7 @@ def _relinked(text: str, folder: Path, names: set[str], root: Path, html: Path) 
         )
         if name in names and file.suffix in (".md", ".ipynb"):
             return f"[{words}]({name}.md{anchor})"
-        if not (file.suffix in (".png", ".csv") and file.is_file() and file.is_relative_to(root)):
+        if not (file.suffix in COPIED and file.is_file() and file.is_relative_to(root)):
             return words
         copy = html / file.relative_to(root)
         copy.parent.mkdir(parents=True, exist_ok=True)

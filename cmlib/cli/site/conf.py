@@ -10,7 +10,7 @@ project = html_title = "Benign leakage"
 author = "the benign-leakage contributors"
 extensions = ["myst_parser"]
 myst_enable_extensions = ["dollarmath"]
-myst_heading_anchors = 3
+myst_heading_anchors = 4
 highlight_language = "none"
 smartquotes = False  # they would turn --flag into a dash
 
@@ -23,7 +23,7 @@ html_theme_options = {
 html_context = {"default_mode": "auto"}
 html_static_path = ["static"]
 html_css_files = ["style.css"]
-html_js_files = [("explorer.js", {"defer": "defer"})]
+html_js_files = [("explorer.js", {"defer": "defer"}), "tables.js"]
 html_math_renderer = "mathml"
 html_copy_source = html_show_copyright = html_use_index = False
 html_show_search_summary = False  # a page that is opened from disk may not fetch the others

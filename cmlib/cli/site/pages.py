@@ -19,11 +19,15 @@ from cmlib.explorer_views import STILL, VALUES
 from cmlib.storage import digest
 
 FENCE = "`" * 8  # longer than any inside a cell
+DOWNLOAD = """\
+<a download href="notebooks/{}.ipynb">Download this chapter</a> as a notebook, and
+[install](../docs/install.md) what it needs. If your browser shows the notebook as text, right-click
+the link and choose *Save link as*."""
 EXPLORER = """\
 # Correct a model yourself
 
 Three models have looked at a bird and guessed its traits. The first passes on only those traits.
-The other two also have a side channel, and only the last was trained to listen. Move a slider left
+The other two also have a side channel, and only the last was trained with L_int. Move a slider left
 for absent, or right for present. Which models change their minds?
 
 {}
@@ -37,8 +41,7 @@ def chapter(notebook: NotebookNode, name: str, html: Path) -> str:
     blocks = [block for cell in notebook.cells for block in _blocks(cell, html)]
     text = "\n\n".join(blocks)
     title, _, rest = (text if text.startswith("# ") else f"# {name}\n\n{text}").partition("\n")
-    download = f'<a download href="notebooks/{escape(name)}.ipynb">Download this chapter</a>'
-    return f"{title}\n\n{download} as a notebook, and [install](../docs/install.md) what it needs.\n{rest}\n"
+    return f"{title}\n\n{DOWNLOAD.format(escape(name))}\n{rest}\n"
 
 
 def explorer(first_chapter: NotebookNode, html: Path) -> str:
@@ -89,9 +92,8 @@ def _output(output: NotebookNode, html: Path) -> str:
 
 
 def picture(address: str, alt: str, width: int | None = None) -> str:
-    """On a phone a figure keeps a size that can be read, and scrolls sideways."""
-    style = f"width:{width or 700}px;min-width:{min(round(0.75 * (width or 700)), 720)}px"
-    image = f'<img src="{address}" alt="{escape(alt)}" style="{style}">'
+    """A figure shrinks to fit the screen, and a click opens it at full size."""
+    image = f'<img src="{address}" alt="{escape(alt)}" style="width:{width or 700}px">'
     return f'<div class="wide"><a href="{address}">{image}</a></div>'
 
 
