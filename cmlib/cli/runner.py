@@ -30,7 +30,7 @@ from cmlib.storage import writing
 AT_ONCE = 2  # chapters. Much of a chapter, such as drawing, can use only one core
 # Chapters 01 and 04 train the fits that others reuse. Then the longest come first, so that none is
 # left to end alone.
-ORDER = ("09", "01", "04", "06", "05", "08", "03")
+ORDER = ("09", "01", "04", "06", "05", "08", "07")
 
 
 @dataclass(frozen=True)
