@@ -111,7 +111,7 @@ def _audit(model: ConceptModel, data: Dataset) -> Report:
     elif data.test.c.gt(0).any() and not data.test.c.ge(0.5).any():
         next_steps = [f"No concept label is positive. {THRESHOLD}"]
     elif not groups["read"].any() and reads_logits(model, b[:256]):
-        notes.append(f"The predictor reads the logits. {LOGITS}")
+        notes.append("The predictor reads the logits, which a correction does not change.")
         next_steps = [LOGITS]
     else:
         next_steps = advice(verdict, found, model, b, side_channel, copy)
