@@ -291,10 +291,11 @@ def necessity(table: pd.DataFrame) -> Figure:
     against = (fails & (100 * table["fixed"] >= INTERVENABLE)).groupby(
         table["setting"]
     ).mean() > 0.5
-    title = (
-        f"In {against.sum()} of {len(against)} settings, the Hybrid + L_int is intervenable although "
-        "its leakage is not benign"
-    )
+    title = "The Hybrid + L_int is no counter-example to the claim that benign leakage is necessary"
+    if against.any():
+        title = "The Hybrid + L_int is intervenable although its leakage is not benign"
+    if len(against) > 1 and against.any():
+        title += f", in {against.sum()} of {len(against)} settings"
     columns = {
         "fixed": "Intervenability: errors that corrections fix (%)",
         "kept": "Sufficiency: kept (%)",
@@ -308,7 +309,7 @@ def necessity(table: pd.DataFrame) -> Figure:
     for ax, condition in zip(axes[1:], ("sufficiency", "localization"), strict=True):
         for at, (_, rows) in enumerate(table.groupby("setting", sort=False)):
             verdict = f"{rows[condition].mode()[0]} ({rows[f'{condition}_test'].mode()[0]})"
-            ax.text(0.08, at, verdict, transform=ax.get_yaxis_transform(), va="center", fontsize=8)
+            ax.text(0.26, at, verdict, transform=ax.get_yaxis_transform(), va="center", fontsize=8)
     shared_legend(figure)
     return figure
 
