@@ -101,9 +101,10 @@ def readability(fits: Fits, data: Dataset) -> pd.DataFrame:
         other = weights[independent, (seed + 1) % n_seeds]
         by_concepts = b.probs @ own.T  # (n, classes)
         by_the_rest = centred(model.predict(b).detach().T).T - by_concepts
-        concepts, rest = (part.var(0).sum().item() for part in (by_concepts, by_the_rest))
+        concepts, rest = (part.var(0).sum() for part in (by_concepts, by_the_rest))
+        fraction = (concepts / (concepts + rest)).item()  # NaN if the scores never vary
         with_other = correlation(other, own) if n_seeds > 1 else math.nan
-        rows.append((name, seed, correlation(truth, own), with_other, concepts / (concepts + rest)))
+        rows.append((name, seed, correlation(truth, own), with_other, fraction))
     columns = ["model", "seed", "with_data", "with_independent", "concept_share"]
     return pd.DataFrame(rows, columns=columns)
 

@@ -20,6 +20,7 @@ CHAPTERS = {chapter.name: chapter for chapter in find_chapters()}
 APPENDIX = "09_appendix"  # it has no explorer
 # For each seed: fits on generated features, which no profile fine-tunes.
 ON_AVIARIES = {"06_simplicity_bias": 1}
+ONLY_IF_FINE_TUNED = {"04_incomplete_cub": sizing.MAIN_TABLE}  # the author's models
 # A last cell: forget every other name, and then drive the chapter's explorer.
 DRIVE = """
 for name in [name for name in globals() if name[0] != "_" and name not in ("explorer", "torch")]:
@@ -71,6 +72,7 @@ def test_a_chapter_writes_each_figure_with_its_table(chapter, tmp_path, shared_c
     assert record["figures"] and record["parameters"].keys() == CHAPTERS[chapter].defaults.keys()
     if chapter in sizing.FITS:
         each = sizing.FITS[chapter] + ON_AVIARIES.get(chapter, 0)
+        each -= ONLY_IF_FINE_TUNED.get(chapter, 0)
         assert record["fits"] == 2 * each
     for name in record["figures"]:
         assert len(Image.open(tmp_path / f"{name}.png").convert("L").getcolors()) > 20

@@ -264,7 +264,7 @@ def test_the_whole_course_runs_on_a_set_too_small_to_measure(tmp_path, capfd, sh
         "--out",
         str(out),
     ]
-    assert main(["run", "02", "03", "06", *options, "--concepts", *COLUMNS[:3]]) == 0
+    assert main(["run", "02", "05", "06", *options, "--concepts", *COLUMNS[:3]]) == 0
     notebooks = list(out.glob("executed/*.ipynb"))
     assert len(notebooks) == 3
     for notebook in notebooks:
