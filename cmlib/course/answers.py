@@ -1,9 +1,7 @@
-"""For each exercise: how to draw an example, the right answer, and what the usual wrong ones mean."""
+"""Each public function is an exercise: it draws an example, with the right and the wrong answers."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -11,14 +9,12 @@ from torch import Tensor
 
 LN2 = math.log(2)
 CE, BCE = F.cross_entropy, F.binary_cross_entropy_with_logits
-Function = Callable[..., Any]
 
 
-@dataclass(frozen=True)
-class Exercise:
-    example: Callable[[], dict[str, Any]]  # its arguments by name, drawn with torch's generator
-    right: Function
-    mistakes: dict[str, Function]
+class Example(NamedTuple):
+    arguments: list[Any]
+    right: Any
+    mistakes: dict[str, Any]  # each usual wrong answer, under the words that explain it
 
 
 def _fractions(*shape: int) -> Tensor:
@@ -37,304 +33,210 @@ def _whole(low: int, high: int) -> int:
     return int(torch.randint(low, high, ()))
 
 
-def _chance() -> float:
-    return _whole(5, 45) / 100
+def _some(n: int) -> Tensor:
+    """A mask that has both values."""
+    return torch.randperm(n) < _whole(1, n - n // 4)
 
 
-def _hybrid() -> dict[str, Any]:
-    return {
-        "logits": _numbers(4, 3),
-        "residual": _numbers(4, 3),
-        "c": _coins(4, 3),
-        "y": torch.randint(3, (4,)),
-        "f": lambda concepts, residual: 2 * concepts + residual,
-    }
+def _entropy(counts: Tensor) -> Tensor:
+    return torch.special.entr(counts / counts.sum()).sum() / LN2
 
 
-def _hybrid_loss(seen: Function = lambda z, c: z.sigmoid(), weight: float = 5) -> Function:
-    return lambda z, r, c, y, f: CE(f(seen(z, c), r), y) + BCE(z, c) + weight * CE(f(c, r), y)
-
-
-def _erased(r: Tensor, c: Tensor) -> Tensor:
-    c = c - c.mean(0)
-    return r - c @ c.pinverse(1e-5) @ r
-
-
-def _entropy(p: Tensor) -> Tensor:
-    return torch.special.entr(p).sum() / LN2
-
-
-def _information(joint: Tensor) -> Tensor:
-    return _entropy(joint.sum(0)) + _entropy(joint.sum(1)) - _entropy(joint)
-
-
-def _joint() -> dict[str, Any]:
-    counts = torch.randint(1, 9, (2, 3)) * (torch.arange(6).view(2, 3) != _whole(0, 6))
-    return {"joint": counts / counts.sum()}
-
-
-def _label_bits(y: Tensor) -> Tensor:
-    return _entropy(y.bincount() / len(y))
-
-
-def _rows(table: Tensor) -> Tensor:
+def _alike(table: Tensor) -> Tensor:
     """How many classes have each of the table's different rows."""
     return table.unique(dim=0, return_counts=True)[1]
 
 
-def _unique_bits(table: Tensor, i: int) -> Tensor:
-    others = table[:, torch.arange(table.shape[1]) != i]
-    return _entropy(_rows(table) / len(table)) - _entropy(_rows(others) / len(table))
-
-
-def _masked() -> dict[str, Any]:
-    table = _coins(8, 2)
-    return {
-        "logits": _numbers(8) - 1 + torch.arange(8) / 100,
-        "table": table,
-        "c": table[_whole(0, 8)].clone(),
+def correct_concepts() -> Example:
+    probs, c, mask = _fractions(2, 3), _coins(2, 3), _some(3)
+    mistakes = {
+        "The mask is the wrong way round: True means corrected.": probs.where(mask, c),
+        "The concepts outside the mask should keep their predictions.": c * mask,
+        "Only the concepts under the mask should change.": c,
     }
+    return Example([probs, c, mask], c.where(mask, probs), mistakes)
 
 
-def _mixed(p: Tensor, present: Tensor, absent: Tensor) -> Tensor:
-    return p[..., None] * present + (1 - p[..., None]) * absent
+def independent_loss() -> Example:
+    logits, c, y = _numbers(4, 3), _coins(4, 3), torch.randint(3, (4,))
+    joint = BCE(logits, c) + CE(2 * logits.sigmoid(), y)
+    mistakes = {
+        "That is joint training: here f only ever sees the true concepts.": joint,
+        "That trains only f. Add the concept loss, for g.": CE(2 * c, y),
+    }
+    return Example([logits, c, y, lambda c: 2 * c], BCE(logits, c) + CE(2 * c, y), mistakes)
 
 
-def _gaps(slot: Tensor, concept: Tensor) -> Tensor:
-    return slot[concept == 1][:, None] - slot[concept == 0]
+def hybrid_loss() -> Example:
+    logits, r, c, y = _numbers(4, 3), _numbers(4, 3), _coins(4, 3), torch.randint(3, (4,))
+
+    def loss(seen: Tensor, weight: float = 5) -> Tensor:
+        return CE(2 * seen + r, y) + BCE(logits, c) + weight * CE(2 * c + r, y)
+
+    probs = logits.sigmoid()
+    mistakes = {
+        "In the task loss f reads probabilities. Take the logits' sigmoid.": loss(logits),
+        "In the task loss f reads the model's own concepts, and not the true ones.": loss(c),
+        "The weight of L_int is missing: multiply that term by 5.": loss(probs, 1),
+        "L_int is missing: add 5 times the task loss of f(c, residual).": loss(probs, 0),
+    }
+    return Example([logits, r, c, y, lambda c, r: 2 * c + r], loss(probs), mistakes)
 
 
-def _both_values(n: int) -> Tensor:
-    return (torch.randperm(n) < _whole(2, n - 1)).float()
+def information_of() -> Example:
+    counts = torch.randint(1, 9, (2, 3)) * (torch.arange(6).view(2, 3) != _whole(0, 6))
+    bits = _entropy(counts.sum(0)) + _entropy(counts.sum(1)) - _entropy(counts)
+    mistakes = {
+        "That is in nats. Use log2 for bits.": bits * LN2,
+        "An impossible outcome adds nothing: leave out the zeros before the logarithm.": math.nan,
+        "That is the joint entropy. Subtract it from the two separate ones.": _entropy(counts),
+    }
+    return Example([counts / counts.sum()], bits, mistakes)
 
 
-def _distances() -> dict[str, Any]:
+def best_accuracy() -> Example:
+    table = _coins(_whole(6, 10), 3)
+    unique = (_alike(table) == 1).sum() / len(table)
+    mistakes = {
+        "Where classes share a row, one of them can still be right every time.": unique,
+        "That is how common the concepts are. Count the different rows.": table.mean(),
+    }
+    return Example([table], len(_alike(table)) / len(table), mistakes)
+
+
+def probe_bits() -> Example:
+    logits, y = _numbers(7, 3), torch.randint(3, (7,))
+    entropy, nats = _entropy(y.bincount()), CE(logits, y)
+    mistakes = {
+        "The cross-entropy is in nats. Divide it by ln 2.": entropy - nats,
+        "That is what the probe leaves open. Subtract it from H(Y).": nats / LN2,
+        "The classes are not equally common. Count them for H(Y).": math.log2(3) - nats / LN2,
+    }
+    return Example([logits, y], entropy - nats / LN2, mistakes)
+
+
+def certified_bits() -> Example:
+    entropy, loss = _whole(205, 245) / 100, _whole(10, 90) / 100
+    mistakes = {
+        "The loss is in nats and the entropy in bits.": entropy - loss,
+        "A nat is more than a bit, so divide by ln 2.": entropy - loss * LN2,
+    }
+    return Example([entropy, loss], entropy - loss / LN2, mistakes)
+
+
+def unique_bits() -> Example:
+    table, i = _coins(8, 3), _whole(0, 3)
+    bits = _entropy(_alike(table)) - _entropy(_alike(table[:, torch.arange(3) != i]))
+    by_itself = _entropy(_alike(table[:, i]))
+    mistakes = {
+        "That is I(Y;C_i). Take away what the other concepts tell already.": by_itself,
+        "That is in nats. Use log2 for bits.": bits * LN2,
+    }
+    return Example([table, i], bits, mistakes)
+
+
+def first_corrected() -> Example:
+    order, n = torch.rand(3, 4).argsort(1), _whole(1, 4)
+    mistakes = {
+        "A row of order lists the groups in turn. It does not give each group's turn.": order < n,
+        "That corrects one group too many.": order.argsort(1) <= n,
+    }
+    return Example([order, n], order.argsort(1) < n, mistakes)
+
+
+def masked_guess() -> Example:
+    logits, table = _numbers(8) - 1 + torch.arange(8) / 100, _coins(8, 2)
+    c = table[_whole(0, 8)].clone()
+    fits = (table == c).all(1)
+    zeroed, among_them = (logits * fits).argmax(), logits[fits].argmax()
+    too_many = logits.where((table >= c).all(1), -math.inf).argmax()
+    mistakes = {
+        "A logit of 0 still beats a negative one. Rule classes out with -inf.": zeroed,
+        "That is a place among the classes that fit. Give its index among all classes.": among_them,
+        "A class must also lack each concept that the expert says is absent.": too_many,
+        "That class may contradict the expert.": logits.argmax(),
+    }
+    return Example([logits, table, c], logits.where(fits, -math.inf).argmax(), mistakes)
+
+
+def rand_int() -> Example:
+    probs, c, dice, p = (
+        _fractions(2, 3),
+        _coins(2, 3),
+        _fractions(2, 3) + 0.005,
+        _whole(5, 45) / 100,
+    )
+    mistakes = {"That corrects a concept with probability 1 - p.": c.where(dice > p, probs)}
+    return Example([probs, c, dice, p], c.where(dice < p, probs), mistakes)
+
+
+def cem_input() -> Example:
+    probs, present, absent = _fractions(2, 3), _numbers(2, 3, 3), _numbers(2, 3, 3)
+    mixed, swapped = absent.lerp(present, probs[..., None]), present.lerp(absent, probs[..., None])
+    mistakes = {
+        "Nearly. f takes one row for each sample, so flatten the concepts.": mixed,
+        "A probability of 1 should pick the embedding for present.": swapped.flatten(1),
+    }
+    return Example([probs, present, absent], mixed.flatten(1), mistakes)
+
+
+def slot_auc() -> Example:
+    slot, has = torch.randint(1, 6, (8,)) / 5 - 0.1, _some(8)
+    gaps, accuracy = slot[has][:, None] - slot[~has], ((slot > 0.5) == has).float().mean()
+    mistakes = {
+        "A tie counts as half a win.": (gaps > 0).float().mean(),
+        "A tie counts as only half a win.": (gaps >= 0).float().mean(),
+        "That is the accuracy at a threshold of 0.5. Compare pairs of samples.": accuracy,
+    }
+    return Example([slot, has.float()], (gaps.sign().mean() + 1) / 2, mistakes)
+
+
+def without_concepts() -> Example:
+    r, c = _numbers(9, 3) + 1, torch.stack([_some(9).float(), _coins(9)], 1)
+    predicted, uncentred = (each @ each.pinverse(1e-5) @ r for each in (c - c.mean(0), c))
+    mistakes = {
+        "Centre c first, or the result is still correlated with it.": r - uncentred,
+        "That is the part that the concepts predict. Subtract it from r.": predicted,
+    }
+    return Example([r, c], r - predicted, mistakes)
+
+
+def masked_survival() -> Example:
+    error, groups = _whole(5, 45) / 100, _whole(2, 9)
+    mistakes = {
+        "Chances of independent events multiply. They do not add.": 1 - error * groups,
+        "That is the chance that the right class is struck out.": 1 - (1 - error) ** groups,
+    }
+    return Example([error, groups], (1 - error) ** groups, mistakes)
+
+
+def gate() -> Example:
     """One sample lies on each side of the 99th percentile, and others near other likely limits."""
-    validation = (torch.arange(101.0) * _whole(1, 5))[torch.randperm(101)]
-    distance = torch.tensor([0.2, 0.6, 0.97, 0.995, 1.2, 2])[torch.randperm(6)] * validation.max()
-    return {"residual": _fractions(6, 2), "distance": distance, "val_distance": validation}
+    r, val = _fractions(6, 2), torch.randperm(101).float() * _whole(1, 5)
+    distance = torch.tensor([0.2, 0.6, 0.97, 0.995, 1.2, 2])[torch.randperm(6)] * val.max()
+    limits = val.quantile(0.99), distance.quantile(0.99), val.max()
+    right, by_the_test, by_the_largest = (r * (distance <= limit)[:, None] for limit in limits)
+    mistakes = {
+        "The limit has to come from the validation distances.": by_the_test,
+        "That keeps the unfamiliar samples and drops the rest.": r - right,
+        "One odd validation sample would set that limit. Use the 99th percentile.": by_the_largest,
+    }
+    return Example([r, distance, val], right, mistakes)
 
 
-def _with_gaps() -> dict[str, Any]:
-    gaps = (torch.randperm(9) < _whole(1, 5)).view(3, 3)
-    return {"logits": _numbers(3, 3), "c": _coins(3, 3).masked_fill(gaps, math.nan)}
+def known_concept_loss() -> Example:
+    logits, c, known = _numbers(3, 3), _coins(3, 3), _some(9).view(3, 3)
+    mistakes = {
+        "NaN times 0 is still NaN. Leave the missing labels out before the loss.": math.nan,
+        "That treats a missing label as absent.": BCE(logits, c * known),
+    }
+    return Example([logits, c.where(known, math.nan)], BCE(logits[known], c[known]), mistakes)
 
 
-EXERCISES = {
-    "correct_concepts": Exercise(
-        lambda: {
-            "probs": _fractions(2, 3),
-            "c": _coins(2, 3),
-            "mask": torch.randperm(3) < _whole(1, 3),
-        },
-        lambda probs, c, mask: torch.where(mask, c, probs),
-        {
-            "The mask is the wrong way round: True means corrected.": lambda p, c, m: p.where(m, c),
-            "The concepts outside the mask should keep their predictions.": lambda p, c, m: c * m,
-            "Only the concepts under the mask should change.": lambda p, c, m: c,
-        },
-    ),
-    "independent_loss": Exercise(
-        lambda: {
-            "logits": _numbers(4, 3),
-            "c": _coins(4, 3),
-            "y": torch.randint(3, (4,)),
-            "f": lambda c: 2 * c,
-        },
-        lambda logits, c, y, f: BCE(logits, c) + CE(f(c), y),
-        {
-            "That is joint training: here f only ever sees the true concepts.": (
-                lambda logits, c, y, f: BCE(logits, c) + CE(f(logits.sigmoid()), y)
-            ),
-            "That trains only f. Add the concept loss, for g.": lambda _, c, y, f: CE(f(c), y),
-        },
-    ),
-    "hybrid_loss": Exercise(
-        _hybrid,
-        _hybrid_loss(),
-        {
-            "In the task loss f reads probabilities. Take the logits' sigmoid.": (
-                _hybrid_loss(seen=lambda z, c: z)
-            ),
-            "In the task loss f reads the model's own concepts, and not the true ones.": (
-                _hybrid_loss(seen=lambda z, c: c)
-            ),
-            "The weight of L_int is missing: multiply that term by 5.": _hybrid_loss(weight=1),
-            "L_int is missing: add 5 times the task loss of f(c, residual).": _hybrid_loss(
-                weight=0
-            ),
-        },
-    ),
-    "information_of": Exercise(
-        _joint,
-        _information,
-        {
-            "That is in nats. Use log2 for bits.": lambda joint: _information(joint) * LN2,
-            "An impossible outcome adds nothing: leave out the zeros before the logarithm.": lambda _: (
-                math.nan
-            ),
-            "That is the joint entropy. Subtract it from the two separate ones.": _entropy,
-        },
-    ),
-    "best_accuracy": Exercise(
-        lambda: {"table": _coins(_whole(6, 10), 3)},
-        lambda table: len(_rows(table)) / len(table),
-        {
-            "Where classes share a row, one of them can still be right every time.": (
-                lambda table: (_rows(table) == 1).sum() / len(table)
-            ),
-            "That is how common the concepts are. Count the different rows.": torch.mean,
-        },
-    ),
-    "probe_bits": Exercise(
-        lambda: {"logits": _numbers(7, 3), "y": torch.randint(3, (7,))},
-        lambda logits, y: _label_bits(y) - CE(logits, y) / LN2,
-        {
-            "The cross-entropy is in nats. Divide it by ln 2.": lambda z, y: (
-                _label_bits(y) - CE(z, y)
-            ),
-            "That is what the probe leaves open. Subtract it from H(Y).": lambda z, y: (
-                CE(z, y) / LN2
-            ),
-            "The classes are not equally common. Count them for H(Y).": lambda z, y: (
-                math.log2(3) - CE(z, y) / LN2
-            ),
-        },
-    ),
-    "certified_bits": Exercise(
-        lambda: {"h_y_given_c": 2 + _chance(), "l_int": 2 * _chance()},
-        lambda h, loss: h - loss / LN2,
-        {
-            "The loss is in nats and the entropy in bits.": lambda h, loss: h - loss,
-            "A nat is more than a bit, so divide by ln 2.": lambda h, loss: h - loss * LN2,
-        },
-    ),
-    "unique_bits": Exercise(
-        lambda: {"table": _coins(8, 3), "i": _whole(0, 3)},
-        _unique_bits,
-        {
-            "That is I(Y;C_i). Take away what the other concepts tell already.": (
-                lambda table, i: _label_bits(table[:, i].long())
-            ),
-            "That is in nats. Use log2 for bits.": lambda table, i: _unique_bits(table, i) * LN2,
-        },
-    ),
-    "first_corrected": Exercise(
-        lambda: {"order": torch.rand(3, 4).argsort(1), "n": _whole(1, 4)},
-        lambda order, n: order.argsort(1) < n,
-        {
-            "A row of order lists the groups in turn. It does not give each group's turn.": (
-                lambda order, n: order < n
-            ),
-            "That corrects one group too many.": lambda order, n: order.argsort(1) <= n,
-        },
-    ),
-    "masked_guess": Exercise(
-        _masked,
-        lambda logits, table, c: logits.masked_fill((table != c).any(1), -math.inf).argmax(),
-        {
-            "A logit of 0 still beats a negative one. Rule classes out with -inf.": (
-                lambda logits, table, c: logits.masked_fill((table != c).any(1), 0).argmax()
-            ),
-            "That is a place among the classes that fit. Return the index among all classes.": (
-                lambda logits, table, c: logits[(table == c).all(1)].argmax()
-            ),
-            "A class must also lack each concept that the expert says is absent.": (
-                lambda logits, table, c: logits.masked_fill((table < c).any(1), -math.inf).argmax()
-            ),
-            "That class may contradict the expert.": lambda logits, table, c: logits.argmax(),
-        },
-    ),
-    "rand_int": Exercise(
-        lambda: {
-            "probs": _fractions(2, 3),
-            "c": _coins(2, 3),
-            "dice": _fractions(2, 3) + 0.005,
-            "p": _chance(),
-        },
-        lambda probs, c, dice, p: torch.where(dice < p, c, probs),
-        {
-            "That corrects a concept with probability 1 - p.": (
-                lambda probs, c, dice, p: torch.where(dice > p, c, probs)
-            ),
-        },
-    ),
-    "cem_input": Exercise(
-        lambda: {
-            "probs": _fractions(2, 3),
-            "present": _numbers(2, 3, 3),
-            "absent": _numbers(2, 3, 3),
-        },
-        lambda *given: _mixed(*given).flatten(1),
-        {
-            "Nearly. f takes one row for each sample, so flatten the concepts.": _mixed,
-            "A probability of 1 should pick the embedding for present.": (
-                lambda p, present, absent: _mixed(p, absent, present).flatten(1)
-            ),
-        },
-    ),
-    "slot_auc": Exercise(
-        lambda: {"slot": torch.randint(1, 6, (8,)) / 5 - 0.1, "concept": _both_values(8)},
-        lambda *given: (_gaps(*given).sign().mean() + 1) / 2,
-        {
-            "A tie counts as half a win.": lambda *given: (_gaps(*given) > 0).float().mean(),
-            "A tie counts as only half a win.": lambda *given: (_gaps(*given) >= 0).float().mean(),
-            "That is the accuracy at a threshold of 0.5. Compare pairs of samples.": (
-                lambda *given: ((given[0] > 0.5) == given[1]).float().mean()
-            ),
-        },
-    ),
-    "without_concepts": Exercise(
-        lambda: {"r": _numbers(9, 3) + 1, "c": torch.stack([_both_values(9), _coins(9)], 1)},
-        _erased,
-        {
-            "Centre c first, or the result is still correlated with it.": (
-                lambda r, c: r - c @ c.pinverse(1e-5) @ r
-            ),
-            "That is the part that the concepts predict. Subtract it from r.": (
-                lambda r, c: r - _erased(r, c)
-            ),
-        },
-    ),
-    "masked_survival": Exercise(
-        lambda: {"error": _chance(), "groups": _whole(2, 9)},
-        lambda error, groups: (1 - error) ** groups,
-        {
-            "Chances of independent events multiply. They do not add.": lambda e, n: 1 - e * n,
-            "That is the chance that the right class is struck out.": lambda e, n: 1 - (1 - e) ** n,
-        },
-    ),
-    "gate": Exercise(
-        _distances,
-        lambda r, d, val: r * (d <= val.quantile(0.99))[:, None],
-        {
-            "The limit has to come from the validation distances.": lambda r, d, val: (
-                r * (d <= d.quantile(0.99))[:, None]
-            ),
-            "That keeps the unfamiliar samples and drops the rest.": lambda r, d, val: (
-                r * (d > val.quantile(0.99))[:, None]
-            ),
-            "One odd validation sample would set that limit. Use the 99th percentile.": (
-                lambda r, d, val: r * (d <= val.max())[:, None]
-            ),
-        },
-    ),
-    "known_concept_loss": Exercise(
-        _with_gaps,
-        lambda logits, c: BCE(logits[~c.isnan()], c[~c.isnan()]),
-        {
-            "NaN times 0 is still NaN. Leave the missing labels out before the loss.": lambda *_: (
-                math.nan
-            ),
-            "That treats a missing label as absent.": lambda logits, c: BCE(logits, c.nan_to_num()),
-        },
-    ),
-    "what_was_said": Exercise(
-        lambda: {"probs": _coins(3, 4), "intervened": _coins(3, 4).bool()},
-        lambda probs, intervened: intervened * (2 * probs - 1),
-        {
-            "“Absent” has to differ from no answer: make it -1.": lambda p, told: told * p,
-            "Where the expert said nothing, the answer is 0.": lambda p, told: 2 * p - 1,
-        },
-    ),
-}
+def what_was_said() -> Example:
+    probs, intervened = _coins(3, 4), _coins(3, 4).bool()
+    mistakes = {
+        "“Absent” has to differ from no answer: make it -1.": intervened * probs,
+        "Where the expert said nothing, the answer is 0.": 2 * probs - 1,
+    }
+    return Example([probs, intervened], intervened * (2 * probs - 1), mistakes)

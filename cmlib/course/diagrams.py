@@ -1,4 +1,4 @@
-"""The course's two drawings: a model, and the information in its representation."""
+"""The course's diagrams: its models, and the information in a representation."""
 
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
@@ -24,12 +24,8 @@ def _arrow(
     ax.annotate("", end, start, arrowprops={"arrowstyle": "-|>", "color": colour, "linewidth": 1.3})
 
 
-def model(
-    title: str, side: str = "", concept_loss: bool = True, l_int: bool = False, note: str = ""
-) -> Figure:
-    """x → g → slots → f → label. `side` is "residual" or "embeddings", if g hands f more."""
-    if side == "embeddings":
-        return _cem(title)
+def model(title: str, side: bool = False, l_int: bool = False, note: str = "") -> Figure:
+    """x → g → slots → f → label. With `side`, g also hands f a residual."""
     bottom = 0 if side else 1.1  # with no side channel, the lower part is empty
     figure, ax = plt.subplots(figsize=(7.2, 3.1 - 0.7 * bottom))
     ax.set(xlim=(0, 10), ylim=(bottom, 4.1), title=title)
@@ -54,25 +50,19 @@ def model(
 
     _text(ax, 5.9, 3.7, "an expert overwrites\nthe slots with the truth $c$", EXPERT)
     _arrow(ax, (5.4, 3.35), (5.4, 2.75), EXPERT)
-    if concept_loss:
-        _text(ax, 3, 3.7, "$\\mathcal{L}_c$: are the\nslots right?", LOSS)
-        _arrow(ax, (3.4, 3.35), (3.9, 2.75), LOSS)
+    _text(ax, 3, 3.7, "$\\mathcal{L}_c$: are the\nslots right?", LOSS)
+    _arrow(ax, (3.4, 3.35), (3.9, 2.75), LOSS)
     _text(ax, 9, 3.7, "$\\mathcal{L}_y$: is the\nlabel right?", LOSS)
     _arrow(ax, (9.1, 3.35), (9.1, middle + 0.5), LOSS)
     if l_int:
-        _text(
-            ax,
-            8.3,
-            0.4,
-            "$\\mathcal{L}_\\mathrm{int}$: is the label right\nafter the expert's step?",
-            LOSS,
-        )
+        words = "$\\mathcal{L}_\\mathrm{int}$: is the label right\nafter the expert's step?"
+        _text(ax, 8.3, 0.4, words, LOSS)
         _arrow(ax, (9.1, 0.75), (9.1, middle - 0.5), LOSS)
     _text(ax, 4, bottom + 0.3, note, "#555555")
     return figure
 
 
-def _cem(title: str) -> Figure:
+def cem(title: str) -> Figure:
     """One concept of a CEM: two embeddings, the probability that is read from them, and their mix."""
     figure, ax = plt.subplots(figsize=(7.6, 3.3))
     ax.set(xlim=(0, 11), ylim=(0, 4.6), title=title)

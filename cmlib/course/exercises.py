@@ -1,16 +1,21 @@
 """The one-line check under each exercise."""
 
 import copy
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from cmlib.course.answers import EXERCISES
+from cmlib.course import answers
 from cmlib.errors import unknown
 
 EXAMPLES = 24
+FUNCTIONS = inspect.getmembers(answers, inspect.isfunction)
+EXERCISES = {
+    name: f for name, f in FUNCTIONS if f.__module__ == answers.__name__ and name[0] != "_"
+}
 
 
 @dataclass(frozen=True)
@@ -37,35 +42,32 @@ def check(answer: Callable[..., Any]) -> Feedback:
     """Try an exercise's function on several small examples. It never raises for a wrong answer."""
     if answer.__name__ not in EXERCISES:
         raise unknown("exercise", answer.__name__, EXERCISES)
-    exercise, examples, results = EXERCISES[answer.__name__], [], []
+    names, examples, results = inspect.signature(answer).parameters, [], []
     for seed in range(EXAMPLES):
         with torch.random.fork_rng([]):
             torch.manual_seed(seed)
-            examples.append(arguments := exercise.example())
-        given = copy.deepcopy(arguments)
+            examples.append(example := EXERCISES[answer.__name__]())
+        given = copy.deepcopy(example.arguments)
         try:
-            results.append(result := answer(*given.values()))
+            results.append(result := answer(*given))
         except Exception as error:  # the learner's code can raise anything
             return Feedback(False, f"Your function raised {type(error).__name__}: {error}")
         if result is None or result is ...:
             return Feedback(False, "Not answered yet: the function returns nothing.")
-        for name, value in arguments.items():
-            if not callable(value) and not _same(given[name], value):
+        for name, before, after in zip(names, example.arguments, given, strict=False):
+            if not callable(before) and not _same(after, before):
                 return Feedback(
-                    False, f"Your function changed its input {name}. Return a new tensor."
+                    False, f"Your function changed its input {name}. Make a new tensor."
                 )
 
-    def agrees(function: Callable[..., Any]) -> list[bool]:
-        return [
-            _same(r, function(*each.values())) for r, each in zip(results, examples, strict=True)
-        ]
-
-    if all(right := agrees(exercise.right)):
+    pairs = list(zip(results, examples, strict=True))
+    wrong = [(result, example) for result, example in pairs if not _same(result, example.right)]
+    if not wrong:
         return Feedback(True, f"Right, on {EXAMPLES} examples.")
-    for explanation, mistake in exercise.mistakes.items():
-        if all(agrees(mistake)):
+    for explanation in example.mistakes:
+        if all(_same(result, example.mistakes[explanation]) for result, example in pairs):
             return Feedback(False, explanation)
-    arguments, result = examples[right.index(False)], results[right.index(False)]
-    shown = "".join(f"\n  {name} = {v}" for name, v in arguments.items() if not callable(v))
-    expected = exercise.right(*arguments.values())
-    return Feedback(False, f"The answer is {expected}, and yours is {result}, for:{shown}")
+    result, example = wrong[0]
+    inputs = zip(names, example.arguments, strict=False)
+    shown = "".join(f"\n  {name} = {value}" for name, value in inputs if not callable(value))
+    return Feedback(False, f"The answer is {example.right}, and yours is {result}, for:{shown}")

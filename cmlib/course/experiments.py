@@ -123,7 +123,8 @@ def readability(fits: Fits, data: Dataset) -> pd.DataFrame:
     """
     weights = {key: centred(model.concept_weights()) for key, model in fits.items()}  # type: ignore[operator]
     (independent, _), *_ = fits
-    n_seeds, truth, rows = len({seed for _, seed in fits}), centred(class_profiles(data)), []
+    n_seeds = sum(name == independent for name, _ in fits)
+    truth, rows = centred(class_profiles(data)), []
 
     def correlation(a: Tensor, b: Tensor) -> float:
         return torch.stack([a.nan_to_num().flatten(), b.flatten()]).corrcoef()[0, 1].item()

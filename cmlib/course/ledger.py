@@ -106,7 +106,8 @@ def _has(table: pd.DataFrame, models: list[str]) -> bool:
 
 def _fragility(claim: Claim, tables: list[pd.DataFrame], verdict: str) -> str:
     """What would change the verdict: a small move of the thresholds, or trusting a single seed."""
-    seeds, flips = sorted(set(tables[0].get("seed", []))), []
+    seeds_of = tables[0].groupby("model")["seed"].agg(set)
+    seeds, flips = sorted(set.intersection(*seeds_of[claim.evidence.models])), []
     trials = {f"with thresholds × {scale}": (tables, scale) for scale in SMALL_MOVES}
     for seed in seeds:
         trials[f"on seed {seed} alone"] = [table[table["seed"] == seed] for table in tables], 1

@@ -275,22 +275,13 @@ def trade_off(table: pd.DataFrame) -> Figure:
     for row, (end, words) in zip(axes, ends.items(), strict=True):
         for ax, (groups, rows) in zip(row, sizes, strict=True):
             rows = rows.reset_index()
-            sns.lineplot(
-                rows,
-                x="share",
-                y=end,
-                units="seed",
-                estimator=None,
-                sort=False,
-                color="#bbbbbb",
-                ax=ax,
-            )
-            for at, (width, own) in enumerate(rows.groupby("residual")):
-                look = style(f"{width} residual units", at)
-                ax.plot(own["share"], own[end], linestyle="", markersize=6, **look)
-            ax.axvline(
-                100 * (1 - TOLERANCE), color="black", linestyle="--", label="Localized from here"
-            )
+            points = {"data": rows, "x": "share", "y": end, "ax": ax}
+            sns.lineplot(**points, units="seed", estimator=None, sort=False, color="#bbbbbb")
+            widths = rows["residual"].map("{} residual units".format)
+            sns.scatterplot(
+                **points, hue=widths, style=widths, s=50, zorder=3
+            ).get_legend().remove()
+            ax.axvline(100 * (1 - TOLERANCE), color="black", ls="--", label="Localized from here")
             ax.axhline(0, color=GREY, linewidth=0.8)
             heading = f"{groups} groups leave {rows['bits_open'].mean():.2f} bits open"
             ax.set(xlabel="Share (%)", ylabel=f"Lead over no residual,\n{words} (points)")
@@ -311,47 +302,24 @@ def shared_legend(figure: Figure) -> None:
 
 
 def ablation(table: pd.DataFrame) -> Figure:
-    """For each `family` and `training`, an arrow from unaided to fully corrected accuracy.
-
-    The Independent CBM, which has no side channel, is drawn as two reference lines.
-    """
-    ends = ["accuracy", "full_intervention_accuracy"]
-    colours = {"Neither": GREY, "RandInt": "#0072B2", "L_int": "#D55E00"}
-    leaky = table[table["model"] != "independent"]
-    figure, ax = panels(width=8.4, height=2 + 0.25 * leaky["model"].nunique())
-    row, middles = 0.0, {}
-    for family, members in leaky.groupby("family", sort=False):
-        middles[family] = row + (members["training"].nunique() - 1) / 2
-        for training, seeds in members.groupby("training", sort=False):
-            start, end = 100 * seeds[ends].mean()
-            ax.plot([start, end], [row, row], color=colours[training], lw=2, label=training)
-            ax.plot(start, row, "o", color=colours[training], markerfacecolor="white")
-            ax.plot(end, row, ">" if end >= start else "<", color=colours[training], markersize=6)
-            ax.plot(
-                100 * seeds[ends].to_numpy().ravel(), [row] * 2 * len(seeds), "k|", ms=3, mew=0.5
-            )
-            ax.annotate(f"{end - start:+.1f}", (max(start, end), row), (7, 0), "data",
-                        "offset points", va="center", fontsize=8,
-                        bbox={"color": "white", "pad": 0.5})  # fmt: skip
-            row += 1
-        row += 0.8
-    start, end = 100 * table.loc[table["model"] == "independent", ends].mean()
-    ax.axvline(start, color=GREY, ls=":", lw=1, label="Independent CBM, unaided")
-    ax.axvline(end, color=GREY, ls="--", lw=1, label="Independent CBM, all corrected")
-    ax.set_yticks(list(middles.values()), list(middles))
-    ax.set(xlabel="Test accuracy (%), from unaided (circle) to all corrected (arrowhead)")
-    ax.margins(x=0.1)
-    ax.invert_yaxis()
-    ax.grid(False, axis="y")
+    """For each `family` and `training`, the unaided accuracy and the gain from a full correction."""
+    table = table.assign(accuracy=100 * table["accuracy"], gain=100 * table["gain"])
+    is_cbm = table["model"] == "independent"
+    palette = {"Neither": "#999999", "RandInt": "#0072B2", "L_int": "#D55E00"}
+    rows = {"y": "family", "hue": "training", "palette": palette, "errorbar": "sd"}
+    columns = {"accuracy": METRICS["accuracy"], "gain": "Gain from correcting (points)"}
+    figure, axes = panels(2, width=4.2, height=5, sharey=True)
+    for ax, (column, heading) in zip(axes, columns.items(), strict=True):
+        sns.barplot(table[~is_cbm], x=column, **rows, ax=ax).get_legend().remove()
+        ax.axvline(table[is_cbm][column].mean(), color="black", ls="--", label="Independent CBM")
+        ax.set(xlabel=heading, ylabel="")
     shared_legend(figure)
-    gains = leaky.assign(gain=leaky[ends[1]] - leaky[ends[0]])
-    gains = gains.pivot_table("gain", "family", "training")
+    gains = table[~is_cbm].pivot_table("gain", "family", "training")
     extra = gains.sub(gains["Neither"], axis=0)
-    helped = (extra >= 0.02).sum()
+    helped, tried = (extra >= 2).sum(), extra.count()
     title = (
-        f"Against training with neither, L_int adds 2 points or more to the gain in {helped['L_int']} "
-        f"of {extra['L_int'].count()} families, and RandInt in {helped['RandInt']} of "
-        f"{extra['RandInt'].count()}"
+        f"Against training with neither, L_int adds 2 points or more to the gain in {helped.L_int} "
+        f"of {tried.L_int} families, and RandInt in {helped.RandInt} of {tried.RandInt}"
     )
     headline(figure, title)
     return figure

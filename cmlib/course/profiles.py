@@ -13,7 +13,7 @@ FLAGS = {"dataset": "aviary", "backbone": "", "concepts": "", "label": "", "imag
 FLAGS |= {"profile": "laptop", "device": "auto", "out": ""}
 COMMON = {**FLAGS, "crop": False, "n_seeds": 3}
 STANDARD: dict[str, Any] = {**COMMON, "epochs": 0, "image_size": 299, "lambda_int": 5.0}
-STANDARD |= {"steps": 600, "main_only": False, "recalibrate": False, "sections": ""}
+STANDARD |= {"steps": 600, "main_only": False, "saved": "", "recalibrate": False, "sections": ""}
 OWN = "CMLIB_PARAMETERS"  # the runner tells a kernel the parameters that a user added to a copy
 LEAST = {"n_seeds": 1, "epochs": 0, "steps": 1, "lambda_int": 0}
 

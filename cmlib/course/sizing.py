@@ -88,7 +88,7 @@ def expected_jobs(
     chapter: str, data: Dataset, settings: Mapping[str, Any], device: str
 ) -> list[Job]:
     """As many jobs as the chapter fine-tunes at most, each the size of the author's Hybrid."""
-    if chapter not in FITS:
+    if chapter not in FITS or settings["saved"]:
         return []
     recipe = sized(PRESETS["author_hybrid_lint"], data, get_profile("paper"), settings["epochs"])
     fits = MAIN_TABLE if chapter.startswith("04") and settings["main_only"] else FITS[chapter]

@@ -21,8 +21,10 @@ from IPython.display import Image, Markdown, display
 from matplotlib.figure import Figure
 
 from cmlib import __version__
+from cmlib.core.interface import ConceptModel
 from cmlib.course import plots, sizing
 from cmlib.course.experiments import with_response
+from cmlib.course.fine_tuned import saved_models
 from cmlib.course.ledger import EVIDENCE, evidence, ledger, write_claims
 from cmlib.course.outputs import Record, replace_files, write_provenance
 from cmlib.course.profiles import COMMON, OWN, STANDARD, checked, get_profile
@@ -138,6 +140,7 @@ class Study:
         self.device = cluster.training_device(device)
         self.out = Path(out).expanduser() if out else None
         self.seeds = list(range(n_seeds))[: self.profile.max_seeds]
+        self._fewer = ""  # words on the models that lack some of the seeds
         self.parameters: dict[str, Any] = {}  # those of the chapter that had an effect
         self._asked: dict[str, Any] = {}
         self._started, self._fingerprint = time.monotonic(), self.data.fingerprint
@@ -158,6 +161,7 @@ class Study:
         study._asked = asked
         used = {"backbone": data.backbone, "image_size": data.has_images}
         used["n_seeds"] = len(study.seeds) == asked["n_seeds"]
+        used["saved"] = bool(asked.get("saved"))
         used["steps"] = study.steps == asked.get("steps")
         asked = json.loads(os.environ.get(OWN, "{}")).get(chapter, {}) | asked
         study.parameters = {key: _portable(v) for key, v in asked.items() if used.get(key, True)}
@@ -180,7 +184,16 @@ class Study:
     @property
     def source(self) -> str:
         """The data, backbone and seeds, in a few words."""
-        return f"{describe(self.data)}, seeds {', '.join(map(str, self.seeds))}"
+        return f"{describe(self.data)}, seeds {', '.join(map(str, self.seeds))}{self._fewer}"
+
+    def saved(self, folder: str, recipes: Mapping[str, Recipe]) -> dict[str, list[ConceptModel]]:
+        """These recipes' models from a folder. The run's seeds become those that it has."""
+        models = saved_models(folder, self.data, recipes, len(self.seeds))
+        self.seeds = self.seeds[: max(map(len, models.values()))]
+        for name, own in models.items():
+            if len(own) < len(self.seeds):
+                self._fewer += f"; only {len(own)} for the {plots.label(name)}"
+        return models
 
     def _repr_markdown_(self) -> str:
         data, warning = self.data, f" **{SMOKE_WARNING}**" if self.profile.tiny else ""

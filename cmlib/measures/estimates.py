@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -61,9 +62,15 @@ def ratio_of(part: Tensor, whole: Tensor, clusters: Tensor | None) -> Estimate:
     if whole.mean() < TOO_SMALL / 2:
         return UNKNOWN
     part, whole = _cluster_sums(part.double(), clusters), _cluster_sums(whole.double(), clusters)
-    draws = torch.randint(len(part), (400, len(part)), generator=same_draws())
-    ratios = part[draws].sum(1) / whole[draws].sum(1)
+    ratios = (_resamples(len(part)) @ part) / (_resamples(len(part)) @ whole)
     return Estimate.around((part.sum() / whole.sum()).item(), ratios.std().item())
+
+
+@lru_cache(maxsize=1)
+def _resamples(n: int) -> Tensor:
+    """How often each of 400 resamples draws each of n things, (400, n)."""
+    draws = torch.randint(n, (400, n), generator=same_draws())
+    return torch.stack([row.bincount(minlength=n) for row in draws]).double()
 
 
 def _cluster_sums(values: Tensor, clusters: Tensor | None) -> Tensor:

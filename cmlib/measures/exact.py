@@ -100,24 +100,23 @@ def view_information(
     given = view[:0] if given_view is None else given_view
     label = torch.arange(len(world.prior)) if labels is None else labels
 
-    def build() -> Tensor:
-        samples = world.sample(DRAWS, torch.Generator().manual_seed(12345))
-        z, prior = world.noisy_traits(samples.x), world.prior.log().expand(DRAWS, -1)
-        same_label = label[samples.y, None] == label
-        if given_concepts:
-            row = world.concepts.unique(dim=0, return_inverse=True)[1]
-            prior = prior.masked_fill(row[samples.y, None] != row, -math.inf)
+    def log_posterior(seen: Tensor) -> Tensor:
+        # The noise is round, so a view tells as much as the projection onto its rows' span.
+        projection = torch.linalg.pinv(seen, rtol=1e-5) @ seen
 
-        def log_posterior(seen: Tensor) -> Tensor:
-            # The noise is round, so a view tells as much as the projection onto its rows' span.
-            centres = world.traits @ torch.linalg.pinv(seen, rtol=1e-5) @ seen
-            fit = (z @ centres.T - centres.square().sum(1) / 2) / world.noise**2
-            return ((prior + fit).softmax(1) * same_label).sum(1).log()
+        def build() -> Tensor:
+            samples = world.sample(DRAWS, torch.Generator().manual_seed(12345))
+            z, centres = world.noisy_traits(samples.x), world.traits @ projection
+            fit = world.prior.log() + (z @ centres.T - centres.square().sum(1) / 2) / world.noise**2
+            if given_concepts:
+                row = world.concepts.unique(dim=0, return_inverse=True)[1]
+                fit = fit.masked_fill(row[samples.y, None] != row, -math.inf)
+            return (fit.softmax(1) * (label[samples.y, None] == label)).sum(1).log()
 
-        return (log_posterior(torch.cat([given, view])) - log_posterior(given)) / math.log(2)
+        span = (1e5 * projection).round().long()  # many views have the same one
+        return cached_tensor("exact", (world.fingerprint, span, given_concepts, label), build)
 
-    key = world.fingerprint, view, given, given_concepts, label
-    return mean_of(cached_tensor("exact", key, build))
+    return mean_of((log_posterior(torch.cat([given, view])) - log_posterior(given)) / math.log(2))
 
 
 def missing_information(world: World) -> Estimate:

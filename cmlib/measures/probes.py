@@ -62,15 +62,15 @@ def _gaussian_scores(z: Tensor, y: Tensor, folds: Tensor, classes: int) -> Tenso
     all_counts, all_sums = totals(z, y)
     middles = all_sums / all_counts.clamp(min=1)
     offsets, scores = z - middles[y], torch.zeros(len(y), classes)
-    all_squares = offsets.T @ offsets
-    for fold in range(FOLDS):
+    members = [(folds == fold).nonzero()[:, 0] for fold in range(-1, FOLDS)]
+    squares = torch.stack([offsets[rows].T @ offsets[rows] for rows in members])
+    all_squares = squares.sum(0)
+    for held, own_squares in zip(members[1:], squares[1:], strict=True):
         # What the other folds hold is what all hold, less this one. That saves most of the work.
-        held = (folds == fold).nonzero()[:, 0]
-        own = offsets[held]
-        own_counts, own_sums = totals(own, y[held])
+        own_counts, own_sums = totals(offsets[held], y[held])
         counts = all_counts - own_counts
         shifts = -own_sums / counts.clamp(min=1)  # how far each class's mean moves without it
-        scatter = all_squares - own.T @ own - (counts * shifts).T @ shifts
+        scatter = all_squares - own_squares - (counts * shifts).T @ shifts
         weights, bias = _discriminant(middles + shifts, scatter, counts)
         scores[held] = z[held] @ weights.T + bias
     return scores

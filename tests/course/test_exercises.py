@@ -6,8 +6,7 @@ import nbformat
 import pytest
 
 from cmlib.cli.chapters import find_chapters
-from cmlib.course.answers import EXERCISES
-from cmlib.course.exercises import check
+from cmlib.course.exercises import EXERCISES, check
 
 ENTROPY = "h = lambda p: torch.special.entr(p).sum() / np.log(2); "
 COUNTS = "n = lambda t: t.unique(dim=0, return_counts=True)[1] / len(t); "
@@ -159,10 +158,12 @@ ALL = [exercise for chapter in CHAPTERS for exercise in exercises(chapter)]
 
 
 def test_every_check_is_used():
-    assert [name for name, *_ in ALL] == list(EXERCISES)
+    assert sorted(name for name, *_ in ALL) == sorted(EXERCISES)
 
 
-@pytest.mark.parametrize(("name", "imports", "stub", "solution"), ALL, ids=list(EXERCISES))
+@pytest.mark.parametrize(
+    ("name", "imports", "stub", "solution"), ALL, ids=[each[0] for each in ALL]
+)
 def test_two_right_answers_pass_and_the_stub_and_three_mistakes_fail(name, imports, stub, solution):
     def feedback(source):
         exec(f"{imports}\n{source}", namespace := {"check": check})
