@@ -192,7 +192,7 @@ class Study:
         self.seeds = self.seeds[: max(map(len, models.values()))]
         for name, own in models.items():
             if len(own) < len(self.seeds):
-                self._fewer += f"; only {len(own)} for the {plots.label(name)}"
+                self._fewer += f"; {plots.label(name)} has only {len(own)} of them"
         return models
 
     def _repr_markdown_(self) -> str:

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -16,7 +17,7 @@ from cmlib.cli import main
 from cmlib.cli.chapters import find_chapters
 from cmlib.course import sizing
 from cmlib.course.profiles import STANDARD
-from cmlib.storage import checkout
+from cmlib.storage import cache_dir, checkout
 
 CHAPTERS = {chapter.name: chapter for chapter in find_chapters()}
 APPENDIX = "09_appendix"  # it has no explorer
@@ -110,6 +111,22 @@ def test_the_main_table_in_the_paper_profile(folder, tmp_path, capfd):
     executed = (out / "executed" / "04_incomplete_cub.ipynb").read_text("utf-8")
     assert "fine-tuned at 32 pixels" in executed
     assert {"C1", "C12"} <= set(pd.read_csv(out / "claims.csv")["claim"])
+
+    # From saved models, with a second seed for two of them, nothing is trained.
+    models, again = tmp_path / "models", tmp_path / "again"
+    fits = [f"author_{name}-0" for name in ("independent", "hybrid", "hybrid_lint", "dnn_lint")]
+    fits += ["author_independent-1", "author_hybrid_lint-1"]
+    tool = [sys.executable, checkout() / "tools" / "fine_tune.py", folder, models, "32", "1"]
+    subprocess.run([*tool, *fits], check=True)
+    shutil.rmtree(cache_dir() / "fits")
+    options = ["--dataset", str(folder), *options, "-p", "n_seeds", "3", "-p", "saved", str(models)]
+    assert run("04_incomplete_cub", again, *options, profile="paper")["seeds"] == [0, 1]
+    assert not list(cache_dir().glob("fits/*/*.safetensors"))
+    first, second = (pd.read_csv(each / "main_results.csv") for each in (out, again))
+    assert sorted(second["model"] + "-" + second["seed"].astype(str)) == sorted(fits)
+    pd.testing.assert_frame_equal(second[second["seed"] == 0].reset_index(drop=True), first)
+    assert "only one seed" in pd.read_csv(again / "claims.csv", index_col=0).loc["C12", "fragile"]
+
     assert main(["run", "02", "--profile", "paper"]) == 2
     assert "for chapters 04 to 06, not 02_leakage" in capfd.readouterr().err
 
