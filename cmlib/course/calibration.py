@@ -157,6 +157,7 @@ def coverage(table: pd.DataFrame) -> Figure:
     """How often the intervals hold the truth in the check worlds, and how wide they are."""
     checked = graded(table).query("set == 'check'")
     names = {LOCALIZATION: "What a slot adds", "I(Y;C_i|C_-i)": "What a true concept adds"}
+    names |= {"alone": "What a slot adds with no residual", "share": "A slot's share"}
     groups = checked.replace({"quantity": names}).groupby("quantity", sort=False)
     summary = pd.DataFrame(
         {"held": 100 * groups["covered"].mean(), "width": groups["width"].median()}

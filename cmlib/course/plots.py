@@ -70,15 +70,15 @@ def sweep(table: pd.DataFrame, x: str, xlabel: str, columns: Sequence[str], titl
 
 
 def gain_against_loss(table: pd.DataFrame, title: str) -> Figure:
-    """A point for each fit: its gain against its held-out L_int. Each setting is labelled."""
+    """A point for each fit: its gain against its held-out L_int. Its shape shows its λ_int."""
     figure, ax = panels(width=7.4, height=4)
-    for name, rows in table.groupby("model", sort=False):
-        ax.plot(rows["l_int_bits"], 100 * rows["gain"], linestyle="", **style(str(name)))
-        for weight, own in rows.groupby("lambda_int"):
-            at = own["l_int_bits"].mean(), 100 * own["gain"].max()
-            ax.annotate(f"λ_int = {weight:g}", at, (5, 3), textcoords="offset points", size=8)
+    names, weights = table["model"].map(label), table["lambda_int"].map("λ_int = {:g}".format)
+    palette = {label(name): style(name)["color"] for name in table["model"]}
+    looks = {"hue": names.to_numpy(), "style": weights.to_numpy(), "palette": palette, "s": 55}
+    sns.scatterplot(
+        x=table["l_int_bits"].to_numpy(), y=100 * table["gain"].to_numpy(), **looks, ax=ax
+    )
     ax.set(xlabel="Held-out L_int (bits)", ylabel="Gain from correcting (points)")
-    ax.margins(0.12)
     legend(ax)
     headline(figure, title)
     return figure
@@ -109,7 +109,9 @@ def bars(
         )
         shown = {"data": values, "x": "x", "y": "row", "order": names, "orient": "h", "ax": ax}
         sns.barplot(**shown, hue="row", palette=colours, errorbar=None, legend=False, width=0.66)
-        sns.stripplot(**shown, color="black", size=2.5, jitter=False)
+        sns.stripplot(
+            **shown, color="black", edgecolor="white", linewidth=0.4, size=3, jitter=False
+        )
         for row, mean in enumerate(values.groupby("row")["x"].mean()[names]):
             _beside(ax, row, "–" if pd.isna(mean) else f"{mean:z.{digits}f}")
         ax.set(xlabel=textwrap.fill(heading, 72 // len(columns)), ylabel="")
@@ -153,9 +155,11 @@ def heatmaps(
     for ax in axes.flat:
         for axis, names, turn in ((ax.xaxis, columns, 90), (ax.yaxis, rows, 0)):
             shown = range(0, len(names), math.ceil(len(names) / 28))  # at most 28 labels
+            font = 7.5 if len(shown) < 12 else 6
             axis.set_ticks(
-                np.add(shown, 0.5), [short(names[i]) for i in shown], fontsize=7.5, rotation=turn
+                np.add(shown, 0.5), [short(names[i]) for i in shown], fontsize=font, rotation=turn
             )
+    axes[0, 0].set_ylabel("Class")
     figure.colorbar(ax.collections[0], ax=axes, label=unit, fraction=0.03, pad=0.015)
     headline(figure, title)
     return figure
@@ -178,9 +182,14 @@ def intervals(
     ax.grid(False, axis="y")
 
 
+def _reading(table: pd.DataFrame) -> pd.Series:
+    return table["model"].str.endswith("_erased").map({False: "as it is", True: "erased"})
+
+
 def _verdicts(rows: pd.DataFrame) -> str:
+    """Seeds may disagree, and then each of their verdicts is given."""
     test = f" ({rows['test'].iloc[0]} test)" if "test" in rows else ""
-    return ", ".join(rows["verdict"].unique()) + test
+    return " or ".join(rows["verdict"].unique()) + test
 
 
 def kept(sufficiency: pd.DataFrame, title: str) -> Figure:
@@ -217,7 +226,8 @@ def added_by_slots(localization: pd.DataFrame, title: str) -> Figure:
     palette = dict(kinds.values())
     sns.barplot(table, x="bits", y="group", hue="kind", palette=palette, errorbar="sd", ax=ax)
     for at, (_, rows) in enumerate(groups):
-        _beside(ax, at, _verdicts(rows))
+        readings = rows.groupby(_reading(rows), sort=False)
+        _beside(ax, at, "\n".join(f"{name}: {_verdicts(own)}" for name, own in readings))
     ax.set_yticks(range(len(groups)), map(short, localization["group"].unique()))
     ax.set(xlabel="Information about the label that nothing else holds (bits)", ylabel="")
     ax.get_legend().remove()
@@ -228,8 +238,7 @@ def added_by_slots(localization: pd.DataFrame, title: str) -> Figure:
 
 def necessity(table: pd.DataFrame) -> Figure:
     """For each setting, how intervenable a model is, beside its verdicts on the two conditions."""
-    reading = table["model"].str.endswith("_erased").map({False: ": as it is", True: ": erased"})
-    table = table.assign(setting=table["setting"] + reading)
+    table = table.assign(setting=table["setting"] + ": " + _reading(table))
     fails = (table[["sufficiency", "localization"]] == "fail").any(axis=1)
     against = (fails & (table["repaired_low"] > REPAIRED)).groupby(table["setting"]).mean() > 0.5
     title = (
@@ -237,19 +246,20 @@ def necessity(table: pd.DataFrame) -> Figure:
         f"{len(against)} cases"
     )
     columns = {
-        "repaired": "Gain (% of correctable errors)",
+        "repaired_low": "Gain (% of correctable errors), at the low end of its interval",
         "kept": "Sufficiency: kept (%)",
         "share": "Localization: share (%)",
     }
     figure, axes = bars(table, columns, title, by="setting", digits=0)
-    figure.set_size_inches(9.6, figure.get_figheight() + 0.5)
-    for ax, needed in zip(axes, (REPAIRED, 1 - TOLERANCE, 1 - TOLERANCE), strict=True):
+    figure.set_size_inches(9.6, 2.2 + 0.55 * len(against))
+    for column, ax in zip(columns, axes, strict=True):
+        needed = REPAIRED if column == "repaired_low" else 1 - TOLERANCE
         ax.axvline(100 * needed, color="black", linestyle="--", label="Needed to pass")
-        ax.set_xlim(right=max(105, ax.get_xlim()[1]))
-    for ax, condition in zip(axes[1:], ("sufficiency", "localization"), strict=True):
-        for at, (_, rows) in enumerate(table.groupby("setting", sort=False)):
-            verdict = f"{rows[condition].mode()[0]} ({rows[f'{condition}_test'].mode()[0]})"
-            ax.text(0.26, at, verdict, transform=ax.get_yaxis_transform(), va="center", fontsize=8)
+        ax.set(xlim=(None, max(105, ax.get_xlim()[1])), ylim=(len(against) - 0.5, -0.7))
+        if condition := {"kept": "sufficiency", "share": "localization"}.get(column):
+            for at, (_, rows) in enumerate(table.groupby("setting", sort=False)):
+                verdict = f"{rows[condition].mode()[0]} ({rows[f'{condition}_test'].mode()[0]})"
+                ax.text(0.02, at - 0.37, verdict, transform=ax.get_yaxis_transform(), fontsize=7.5)
     shared_legend(figure)
     return figure
 
