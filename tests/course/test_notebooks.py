@@ -72,7 +72,7 @@ def test_a_chapter_writes_each_figure_with_its_table(chapter, tmp_path, shared_c
     record = run(chapter, out := tmp_path / "out", "--notebooks", str(tmp_path))
     assert (record["dataset"], record["profile"], record["seeds"]) == ("aviary", "smoke", [0, 1])
     assert record["figures"] and (out / "claims.csv").exists()
-    ignored = {"backbone", "image_size", "n_seeds", "steps"}  # on the aviary, in the smoke profile
+    ignored = {"backbone", "image_size", "n_seeds", "steps", "saved"}  # these had no effect here
     assert record["parameters"].keys() == CHAPTERS[chapter].defaults().keys() - ignored
     if chapter in sizing.FITS:
         each = sizing.FITS[chapter] - ONLY_IF_FINE_TUNED.get(chapter, 0)
