@@ -21,9 +21,8 @@ from cmlib.data.photos import Album
 from cmlib.errors import InputError, listed, refuse_repeats
 from cmlib.storage import digest
 
-Table = tuple[
-    pd.Series, pd.DataFrame
-]  # labels, and other columns. The index names each row's line.
+# The labels, and the other columns. The index names each row's line.
+Table = tuple[pd.Series, pd.DataFrame]
 SPLIT_NAMES = {name: name for name in SPLITS}
 SPLIT_NAMES |= {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 TOLERATED = 0.1  # the share of held-out samples that may be of new classes, or training samples
@@ -74,14 +73,14 @@ def _one_spelling(*columns: pd.Series) -> list[pd.Series]:
 
 def _check_labels(labels: pd.Series, declared: list[str]) -> None:
     """A name that a class table or `class_names` has declared is a class, however odd it looks."""
-    if labels.nunique() < 2:
-        raise InputError(f"The only class is {labels.iloc[0]!r}, so there is nothing to predict.")
     names = labels[~labels.isin(declared) | (labels == "")].drop_duplicates().astype(str)
     numbers = pd.to_numeric(names.str.replace(",", "."), errors="coerce")
     # A lone -1 or -999 marks a missing label, unless the classes are -1, 0 and 1.
     is_a_mark = (numbers < 0) & ((numbers < 0).sum() == 1) & (numbers.abs().max() != 1)
     if (gaps := names[concepts.is_missing(names) | is_a_mark]).size:
         raise InputError(f"{_first(gaps)} marks a missing label. Remove such rows, or rename it.")
+    if labels.nunique() < 2:
+        raise InputError(f"The only class is {labels.iloc[0]!r}, so there is nothing to predict.")
     if (alike := names[names.str.lower().duplicated(keep=False)]).size:
         raise InputError(f"The labels {listed(alike)} differ only in letter case. Rename them.")
     measured = len(names) >= len(labels) / 2 or (numbers % 1 > 0).any()

@@ -158,6 +158,8 @@ def _read_table(path: Path, *label: str) -> Table:
     rows = _rows(path, lines, start, delimiter)
     header = next(iter(rows.values()), [])
     rows = {place: row for place, row in rows.items() if row != header}  # joined files repeat it
+    if not rows:
+        raise InputError(f"{path} is empty, or has only a header.")
     for place, row in rows.items():
         if any(row[len(header) :]) and found:
             raise InputError(f"{place}: {len(row)} cells under {len(header)} columns.")
@@ -169,10 +171,10 @@ def _read_table(path: Path, *label: str) -> Table:
     table = table.loc[:, [not re.fullmatch(r"(?i)|unnamed: [\d.]+", name) for name in names]]
     refuse_repeats(table, f"The header of {path}")
     for name in label:
-        if (labels := take(table, name)) is not None and len(labels):
+        if (labels := take(table, name)) is not None:
             return labels, table
     raise InputError(
-        f"{path} has no rows under a {label[0]!r} column. Its columns are {listed(names, 40)}. "
+        f"{path} has no {label[0]!r} column. Its columns are {listed(names, 40)}. "
         "Name the column of classes with label= or --label."
     )
 

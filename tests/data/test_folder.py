@@ -104,7 +104,7 @@ def test_tables_as_people_save_them(folder, save):
         ("samples.csv", "0.png,wren,train", "0.png,wren,dev", "line 2: 'dev' is not train"),
         ("samples.csv", "29.png", "0.png", "line 31: images/0.png is in both train and test"),
         ("samples.csv", "29.png", "../images/0.png", "line 31: .* is in both train and test"),
-        ("samples.csv", "label", "species", "no rows under a 'label' column"),
+        ("samples.csv", "label", "species", "has no 'label' column"),
         ("class_concepts.csv", "crow,0,1", "crow,0,2", "line 4: colour::black is 2,"),
         ("class_concepts.csv", "crow,0,1", "crow,0,0,1", "line 4: 6 cells under 5 columns"),
         ("class_concepts.csv", "crow", "wren", "class table has 'wren' twice"),

@@ -67,6 +67,7 @@ def test_a_column_is_read_alike_from_a_file_and_from_memory(tmp_path, cells, nam
         ("label", [0, 1, -999], "'-999' marks a missing label", [0, 1, "other"]),
         ("label", [0, 1] * 25 + [-1] * 10, "No training sample has '-1'", [0, 1]),
         ("label", [*range(30)], "regression", ["low", "high"]),
+        ("label", [""], "missing label", ["a", "b"]),
         ("label", ["a"], "only class is 'a'", ["a", "b"]),
         ("split", [0, 1], "'0' is not train.*0, 1 and 2", [0, 1, 2]),
     ],
@@ -243,3 +244,10 @@ def test_the_whole_course_runs_on_a_set_too_small_to_measure(tmp_path, shared_ca
     assert len(notebooks) == 3
     for notebook in notebooks:
         assert "The sections that estimate information are skipped" in notebook.read_text("utf-8")
+
+
+@pytest.mark.parametrize("text", ["", "\n\n", "label,concept::a\n,\n"])
+def test_a_table_with_no_rows_is_called_empty(tmp_path, text):
+    (tmp_path / "samples.csv").write_text(text)
+    with pytest.raises(InputError, match="samples.csv is empty, or has only a header"):
+        load_dataset(tmp_path)
