@@ -13,7 +13,7 @@ import cmlib
 from benchmarks.peer import Peer
 from benchmarks.timing import in_turn
 from cmlib import Dataset, Recipe
-from cmlib.course.experiments import validate
+from cmlib.core.evaluation import accuracy
 from cmlib.training.jobs import Job
 from cmlib.training.sweeps import train_all
 
@@ -46,7 +46,7 @@ def one_fit(data: Dataset) -> Iterator[str]:
             yield (
                 f"{name}, {len(subset.concept_names)} concepts: peer {theirs:.2f} s "
                 f"({peer.accuracy():.1%} right); train, on one core, {one:.2f} s = {theirs / one:.2f}x "
-                f"({validate(model, subset.test)['accuracy']:.1%}); fit, on all, {every:.2f} s = "
+                f"({accuracy(model(subset.test.x), subset.test.y):.1%}); fit, on all, {every:.2f} s = "
                 f"{theirs / every:.2f}x"
             )
     means = [statistics.geometric_mean(column) for column in zip(*ratios, strict=True)]
@@ -61,10 +61,10 @@ def sweep(data: Dataset) -> Iterator[str]:
         lambda: train_all({("", i): Job(data, r, device="cpu") for i, r in enumerate(recipes)}),
         rounds=1,
     )
-    accuracy = statistics.mean(validate(model, data.test)["accuracy"] for model in models)
+    right = statistics.mean(accuracy(model(data.test.x), data.test.y) for model in models.values())
     yield (
         f"12 fits: peer {theirs:.1f} s ({statistics.mean(p.accuracy() for p in peers):.1%} right), "
-        f"cmlib {ours:.1f} s ({accuracy:.1%}) = {theirs / ours:.2f}x"
+        f"cmlib {ours:.1f} s ({right:.1%}) = {theirs / ours:.2f}x"
     )
 
 
