@@ -1,10 +1,11 @@
-"""Two concept models from which a test can make any other in a line or two."""
+"""Two concept models from which a test can make any other in a line or two, and their scores."""
 
 from dataclasses import replace
 
 import torch
 
 from cmlib import Bottleneck, ConceptModel
+from cmlib.core.evaluation import encode_all, scores_of
 
 
 class ByHand(ConceptModel):
@@ -39,3 +40,8 @@ class Layers(ConceptModel):
 def slots(probs, embeddings=None, residual=None):
     """A bottleneck with exactly these values."""
     return replace(Bottleneck.from_logits(probs.logit(1e-6), embeddings, residual), probs=probs)
+
+
+def validate(model, split):
+    b = encode_all(model, split.x)
+    return scores_of(model, b, split.c.to(b.probs.device), split.y.to(b.probs.device))

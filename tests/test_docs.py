@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from cmlib.cli import main
-from cmlib.course.results import CUB_FROZEN
+from cmlib.course.stored import CUB_FROZEN
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *ROOT.glob("*/*.md")]

@@ -7,7 +7,7 @@ from functools import partial
 import pandas as pd
 import pytest
 import torch
-from by_hand import Layers
+from by_hand import Layers, validate
 from pretend_gpu import pretend
 from torch import nn
 
@@ -15,7 +15,6 @@ import cmlib
 from cmlib import PRESETS, end_to_end
 from cmlib.cli.chapters import find_chapters
 from cmlib.core import Trainer
-from cmlib.course.experiments import validate
 from cmlib.course.study import Study
 from cmlib.training.jobs import Job
 from cmlib.training.recipes import stages

@@ -167,7 +167,7 @@ def coverage(table: pd.DataFrame) -> Figure:
         "width": "Median width (bits; for the share, a fraction)",
     }
     title = f"{checked['covered'].mean():.0%} of {len(checked)} intervals hold the truth"
-    return plots.bars(summary.reset_index(), columns, title, by="quantity", scale=1, digits=2)[0]
+    return plots.bars(summary.reset_index(), columns, title, by="quantity", scale=1, digits=2)
 
 
 def graded(table: pd.DataFrame) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from cmlib.course.paper import MAIN_RESULTS, SLOT_AUC
+from cmlib.course.stored import PAPER
 from cmlib.measures.benignity import NOTHING_TO_COMPARE, decided
 from cmlib.measures.estimates import TOLERANCE
 from cmlib.measures.response import REPAIRED
@@ -85,8 +85,7 @@ def _intervenable(table: pd.DataFrame, model: str, scale: float) -> bool | None:
 
 
 def _reported(metric: str) -> str:
-    mean = 100 * MAIN_RESULTS[MAIN_RESULTS["metric"] == metric].set_index("model")["mean"]
-    return f"{mean['hybrid_lint']:.2f} against {mean['independent']:.2f}"
+    return f"{PAPER[metric]['hybrid_lint']:.2f} against {PAPER[metric]['independent']:.2f}"
 
 
 def _auc(row: pd.Series) -> str:
@@ -238,7 +237,7 @@ def _c8(model: str, sweep: pd.DataFrame, scale: float) -> Judgement:
     "C9",
     "L_int aligns unsupervised slots",
     "With L_int and no concept loss, a network is intervenable and its slots align: "
-    f"ROC-AUC {100 * SLOT_AUC:.2f}",
+    f"ROC-AUC {PAPER['concept_auc']['dnn_lint']:.2f}",
     "The slots' AUC is 20 points above both chance and that with λ_int = 0, and the network is "
     "intervenable where that with λ_int = 0 is not. Partly: one of the two, if a full correction helps",
     Evidence(["slot_alignment"], ["dnn_lint", "dnn_control"]),

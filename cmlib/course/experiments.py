@@ -8,8 +8,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from cmlib.core.evaluation import encode_all, scores_of
-from cmlib.core.interface import ConceptModel, Split
+from cmlib.core.evaluation import encode_all
+from cmlib.core.interface import ConceptModel
 from cmlib.data.dataset import Dataset
 from cmlib.data.features import cache_features
 from cmlib.evaluation.comparison import Comparison, Fits, scored
@@ -78,13 +78,16 @@ def missing_attributes(data: Dataset, complete: Dataset) -> Tensor | None:
 
 
 def with_response(comparison: Comparison, data: Dataset) -> pd.DataFrame:
-    """Its results with `gain`, and with `repaired`, which decides whether a model is intervenable."""
-    each = [
-        Trial(model, data).repaired().columns("repaired") for model in comparison.models.values()
+    """Its results with `gain`, `repaired`, which decides if a model is intervenable, and L_int."""
+    trials = (Trial(model, data) for model in comparison.models.values())
+    rows = [
+        trial.repaired().columns("repaired")
+        | {"l_int_bits": trial.l_int.mean().item() / math.log(2)}
+        for trial in trials
     ]
     results = comparison.results
     gain = results["full_intervention_accuracy"] - results["accuracy"]
-    return results.assign(gain=gain).join(pd.DataFrame(each))
+    return results.assign(gain=gain).join(pd.DataFrame(rows))
 
 
 def curves_with(results: pd.DataFrame, comparison: Comparison) -> pd.DataFrame:
@@ -99,19 +102,18 @@ def shares(fits: Fits, data: Dataset) -> pd.Series:
 
 
 def both_conditions(fits: Fits, data: Dataset, setting: str) -> pd.DataFrame:
-    """For each model: its response to corrections, and the verdict on each condition.
+    """`holds_and_reads`, with each model's verdict on each condition.
 
     `sufficiency_test` and `localization_test` say if the literal or the relative test decided.
     """
-    table = with_response(scored(fits, data), data).set_index(["model", "seed"])
+    table = holds_and_reads(fits, data).set_index(["model", "seed"])
     for condition in (sufficiency, localization):
         found = decided(measure(condition, fits, data))
         for key, rows in found.groupby(["model", "seed"]):
             verdict = overall(rows)
             test = rows.loc[rows["verdict"] == verdict, "test"].iloc[0]
             table.loc[key, [condition.__name__, f"{condition.__name__}_test"]] = verdict, test
-    table["kept"] = measure(sufficiency, fits, data)["kept"].to_numpy()
-    return table.assign(share=shares(fits, data), setting=setting).reset_index()
+    return table.assign(setting=setting).reset_index()
 
 
 def readability(fits: Fits, data: Dataset) -> pd.DataFrame:
@@ -145,19 +147,6 @@ def readability(fits: Fits, data: Dataset) -> pd.DataFrame:
 def centred(matrix: Tensor) -> Tensor:
     """Adding the same to every class's score changes no prediction, so we take out the mean."""
     return matrix - matrix.nanmean(0)
-
-
-def validate(model: ConceptModel, split: Split) -> dict[str, float]:
-    """Accuracy, concept AUC and losses (in nats), in eval mode, from one encoder pass."""
-    b = encode_all(model, split.x)
-    return scores_of(model, b, split.c.to(b.probs.device), split.y.to(b.probs.device))
-
-
-def held_out_l_int(fits: Fits, data: Dataset) -> list[float]:
-    """Each model's L_int on the test split, in bits."""
-    return [
-        validate(model, data.test)["intervention_loss"] / math.log(2) for model in fits.values()
-    ]
 
 
 def class_profiles(data: Dataset) -> Tensor:

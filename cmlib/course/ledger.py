@@ -9,7 +9,6 @@ import pandas as pd
 
 from cmlib.course import outputs
 from cmlib.course.claims import CLAIMS, Claim
-from cmlib.course.results import as_csv
 
 COLUMNS = ["claim", "paper", "ours", "verdict", "rule", "control", "chapter", "figure", "fragile"]
 BOTH_RECIPES = ["ours", "verdict", "control", "chapter", "figure", "fragile"]
@@ -145,4 +144,4 @@ def write_claims(folder: Path, chapter: str) -> None:
                     tables[path.stem] = evidence(pd.read_csv(path), record)
                 else:
                     print(f"{path} was edited or removed, so it is no evidence.", file=sys.stderr)
-        outputs.replace_files(folder, {"claims.csv": as_csv(ledger(tables))})
+        outputs.replace_files(folder, {"claims.csv": outputs.as_csv(ledger(tables))})

@@ -15,6 +15,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from cmlib.errors import InputError, listed
 from cmlib.storage import cache_dir, digest, locked, writing
 
@@ -42,6 +44,17 @@ def editing(path: Path) -> AbstractContextManager[None]:
 def write(path: Path, content: bytes) -> None:
     with writing(path) as scratch:
         scratch.write_bytes(content)
+
+
+def as_csv(table: pd.DataFrame) -> bytes:
+    safe = table.map(_as_text).rename(columns=_as_text)
+    return safe.to_csv(index=False, float_format="%.6g", lineterminator="\n").encode()
+
+
+def _as_text(value: object) -> object:
+    """A spreadsheet would run a name such as `=cmd` as a formula, but not after an apostrophe."""
+    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if is_formula else value
 
 
 def replace_files(folder: Path, files: Mapping[str, bytes]) -> None:

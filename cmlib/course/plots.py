@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from cmlib.display.charts import curves as curves
@@ -19,8 +20,7 @@ from cmlib.display.charts import reference as reference
 from cmlib.display.charts import use_style as use_style
 from cmlib.display.palette import GREY, LOOKS, label, short, style
 from cmlib.evaluation.comparison import METRICS as METRICS
-from cmlib.measures.benignity import decided
-from cmlib.measures.estimates import TOLERANCE
+from cmlib.measures.benignity import ENOUGH, decided
 from cmlib.measures.response import REPAIRED
 
 
@@ -56,7 +56,7 @@ def described(figure: Figure) -> str:
 
 def sweep(table: pd.DataFrame, x: str, xlabel: str, columns: Sequence[str], title: str) -> Figure:
     """A panel for each column against a setting `x`."""
-    figure, _ = panels(len(columns), width=8.2 / max(len(columns), 1.3), height=3.7)
+    figure, _ = panels(len(columns), width=4.1, height=3.7)
     for ax, column in zip(figure.axes, columns, strict=True):
         lines(ax, table, x, column)
         ax.set(xlabel=xlabel, ylabel=METRICS.get(column, "Gain from correcting (points)"))
@@ -92,16 +92,18 @@ def bars(
     scale: float = 100,
     digits: int = 1,
     marked: Sequence[str] = (),
-) -> tuple[Figure, Any]:
+    marks: Sequence[tuple[str, str, float]] = (),
+) -> Figure:
     """A panel for each column, with a bar at each mean and a dot for each seed.
 
-    If some rows are `marked`, the others are grey.
+    If some rows are `marked`, the others are grey. Each of `marks` is a line across a panel: its
+    column, its name and its value.
     """
     names = list(table[by].unique())
     colours = {name: LOOKS[name][1] if name in LOOKS else "#8899aa" for name in names}
     if marked:
         colours = {name: colours[name] if name in marked else "#cccccc" for name in names}
-    size = (min(2.4 + 2.4 * max(len(columns), 2), 8.6), 1.6 + 0.36 * len(names))
+    size = (min(2.4 + 2.4 * max(len(columns), 2), 8.6), (2.2 if marks else 1.6) + 0.36 * len(names))
     figure, axes = plt.subplots(1, len(columns), figsize=size, sharey=True, squeeze=False)
     for ax, (column, heading) in zip(axes[0], columns.items(), strict=True):
         values = pd.DataFrame(
@@ -114,13 +116,18 @@ def bars(
         )
         for row, mean in enumerate(values.groupby("row")["x"].mean()[names]):
             _beside(ax, row, "–" if pd.isna(mean) else f"{mean:z.{digits}f}")
+        own = [(name, value) for panel, name, value in marks if panel == column]
+        for (name, value), dashes in zip(own, ("--", ":"), strict=False):
+            ax.axvline(scale * value, color="black", linestyle=dashes, label=name)
         ax.set(xlabel=textwrap.fill(heading, 72 // len(columns)), ylabel="")
     axes[0, 0].set_yticks(range(len(names)), map(label, names))
     axes[0, 0].set_ylim(len(names) - 0.5, -0.5)
     for name, tick in zip(names, axes[0, 0].get_yticklabels(), strict=True):
         tick.set_fontweight("bold" if name in marked else "normal")
+    if marks:
+        shared_legend(figure)
     headline(figure, title)
-    return figure, axes[0]
+    return figure
 
 
 def _beside(ax: Axes, row: float, text: str) -> None:
@@ -129,38 +136,25 @@ def _beside(ax: Axes, row: float, text: str) -> None:
     ax.annotate(text, (1, row), (3, 0), place, "offset points", va="center", fontsize=8.5)
 
 
-def heatmaps(
-    matrices: Mapping[str, Any],
-    rows: Sequence[str],
-    columns: Sequence[str],
-    unit: str,
-    title: str,
-    centre: float = 0,
-    limit: float | None = None,
-) -> Figure:
-    """Matrices side by side on one scale, red above `centre` and blue below. Grey is a gap."""
-    arrays = {name: np.asarray(matrix, float) for name, matrix in matrices.items()}
-    limit = limit or max(np.nanmax(abs(a - centre), initial=1e-3) for a in arrays.values())
-    margin = [0.6 + 0.065 * max(len(short(name)) for name in names) for names in (rows, columns)]
-    across = 2 if len(arrays) == 4 else len(arrays)  # four go two by two
-    down = len(arrays) // across
-    width = min(max(0.17 * len(columns), 1.9), (8 - margin[0]) / across)
-    height = np.clip(0.15 * len(rows), 1.9, 3.3)
-    size = (margin[0] + 1 + width * across, margin[1] + 0.7 + (height + 0.3) * down)
-    figure, axes = plt.subplots(down, across, figsize=size, sharex=True, sharey=True, squeeze=False)
-    for ax, (name, array) in zip(axes.flat, arrays.items(), strict=True):
-        scale = {"cmap": "RdBu_r", "vmin": centre - limit, "vmax": centre + limit}
-        sns.heatmap(array, **scale, cbar=False, xticklabels=False, yticklabels=False, ax=ax)
+def name_ticks(axis: Axis, names: Sequence[str], **look: Any) -> None:
+    """Name a picture's rows or columns, or if they are many, every few of them."""
+    shown = range(0, len(names), math.ceil(len(names) / 24))
+    size = 8 if len(shown) < 12 else 6
+    axis.set_ticks(shown, [short(names[i]) for i in shown], fontsize=size, **look)
+
+
+def heatmaps(matrices: Mapping[str, pd.DataFrame], unit: str, title: str) -> Figure:
+    """Tables of classes by concepts, on one scale: red above 0, blue below, and grey for a gap."""
+    limit = max(table.abs().max(axis=None) for table in matrices.values())
+    figure, axes = panels(len(matrices), width=3, height=5.4, sharey=True)
+    for ax, (name, table) in zip(axes, matrices.items(), strict=True):
+        image = ax.imshow(table, "RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
         ax.set(title=label(name), facecolor="#bbbbbb")
-    for ax in axes.flat:
-        for axis, names, turn in ((ax.xaxis, columns, 90), (ax.yaxis, rows, 0)):
-            shown = range(0, len(names), math.ceil(len(names) / 28))  # at most 28 labels
-            font = 7.5 if len(shown) < 12 else 6
-            axis.set_ticks(
-                np.add(shown, 0.5), [short(names[i]) for i in shown], fontsize=font, rotation=turn
-            )
-    axes[0, 0].set_ylabel("Class")
-    figure.colorbar(ax.collections[0], ax=axes, label=unit, fraction=0.03, pad=0.015)
+        ax.grid(False)
+        name_ticks(ax.xaxis, list(table.columns), rotation=90)
+    name_ticks(axes[0].yaxis, list(table.index))
+    axes[0].set_ylabel("Class")
+    figure.colorbar(image, ax=axes, label=unit, fraction=0.03, pad=0.015)
     headline(figure, title)
     return figure
 
@@ -196,7 +190,7 @@ def kept(sufficiency: pd.DataFrame, title: str) -> Figure:
     """How much of what the concepts lack each residual keeps, and the verdict on sufficiency."""
     figure, ax = panels(width=8.2, height=2 + 0.42 * sufficiency["model"].nunique())
     intervals(ax, decided(sufficiency), "kept", "Kept (%), with a 95% interval for each seed")
-    ax.axvline(100 * (1 - TOLERANCE), color="black", linestyle="--", label="Needed to pass")
+    ax.axvline(100 * ENOUGH, color="black", linestyle="--", label="Needed to pass")
     noise, whole = 100 * sufficiency[["relative_must_fail", "relative_must_pass"]].mean()
     ax.axvline(noise, color="#CC79A7", linestyle=":", label="Control: a residual of noise")
     ax.axvline(whole, color="#009E73", linestyle=":", label="Control: the whole input")
@@ -250,17 +244,15 @@ def necessity(table: pd.DataFrame) -> Figure:
         "kept": "Sufficiency: kept (%)",
         "share": "Localization: share (%)",
     }
-    figure, axes = bars(table, columns, title, by="setting", digits=0)
+    needed = {"repaired_low": REPAIRED, "kept": ENOUGH, "share": ENOUGH}
+    marks = [(column, "Needed to pass", value) for column, value in needed.items()]
+    figure = bars(table, columns, title, by="setting", digits=0, marks=marks)
     figure.set_size_inches(9.6, 2.2 + 0.55 * len(against))
-    for column, ax in zip(columns, axes, strict=True):
-        needed = REPAIRED if column == "repaired_low" else 1 - TOLERANCE
-        ax.axvline(100 * needed, color="black", linestyle="--", label="Needed to pass")
+    for condition, ax in zip(("sufficiency", "localization"), figure.axes[1:], strict=True):
         ax.set(xlim=(None, max(105, ax.get_xlim()[1])), ylim=(len(against) - 0.5, -0.7))
-        if condition := {"kept": "sufficiency", "share": "localization"}.get(column):
-            for at, (_, rows) in enumerate(table.groupby("setting", sort=False)):
-                verdict = f"{rows[condition].mode()[0]} ({rows[f'{condition}_test'].mode()[0]})"
-                ax.text(0.02, at - 0.37, verdict, transform=ax.get_yaxis_transform(), fontsize=7.5)
-    shared_legend(figure)
+        for at, (_, rows) in enumerate(table.groupby("setting", sort=False)):
+            verdict = f"{rows[condition].mode()[0]} ({rows[f'{condition}_test'].mode()[0]})"
+            ax.text(0.02, at - 0.37, verdict, transform=ax.get_yaxis_transform(), fontsize=7.5)
     return figure
 
 
@@ -291,7 +283,7 @@ def trade_off(table: pd.DataFrame) -> Figure:
             sns.scatterplot(
                 **points, hue=widths, style=widths, s=50, zorder=3
             ).get_legend().remove()
-            ax.axvline(100 * (1 - TOLERANCE), color="black", ls="--", label="Localized from here")
+            ax.axvline(100 * ENOUGH, color="black", ls="--", label="Localized from here")
             ax.axhline(0, color=GREY, linewidth=0.8)
             heading = f"{groups} groups leave {rows['bits_open'].mean():.2f} bits open"
             ax.set(xlabel="Share (%)", ylabel=f"Lead over no residual,\n{words} (points)")

@@ -17,6 +17,7 @@ from cmlib.core.models import Encoder, HybridCBM
 from cmlib.data.dataset import Dataset
 from cmlib.data.world import World
 from cmlib.devices import CPU, seeded
+from cmlib.evaluation.comparison import Fits
 from cmlib.measures.exact import HandBuilt, four_cases, known_world
 from cmlib.training.jobs import train
 from cmlib.training.recipes import Recipe
@@ -117,11 +118,11 @@ class WithResidual(ConceptModel):
         return self.from_slots(b.probs) + self.from_residual(b.residual)
 
 
-def copy_controls(cbm: ConceptModel, data: Dataset) -> dict[str, ConceptModel]:
-    """A model whose residual holds no copy of the concepts, and one whose residual holds a full one."""
-    if world := known_world(data):
-        by_hand = four_cases(world)
-        return {"no_copy": by_hand["hidden traits"], "full_copy": by_hand["all traits"]}
+def copy_controls(fits: Fits, data: Dataset) -> Fits:
+    """Beside each Independent CBM's slots, a residual with no copy of them, and one with a full copy.
+
+    In a generated world, both models are built by hand.
+    """
 
     def noise(x: Tensor, b: Bottleneck) -> Tensor:
         return torch.randn(len(x), 8, generator=torch.Generator().manual_seed(len(x)))
@@ -129,7 +130,12 @@ def copy_controls(cbm: ConceptModel, data: Dataset) -> dict[str, ConceptModel]:
     def everything(x: Tensor, b: Bottleneck) -> Tensor:
         return b.logits if data.has_images else x  # pixels are too many for a probe
 
-    return {
-        "no_copy": WithResidual(cbm, noise, data),
-        "full_copy": WithResidual(cbm, everything, data),
-    }
+    world, controls = known_world(data), Fits()
+    for seed in [seed for name, seed in fits if name == "independent"]:
+        if world:
+            controls["no_copy", seed] = four_cases(world)["hidden traits"]
+            controls["full_copy", seed] = four_cases(world)["all traits"]
+        else:
+            controls["no_copy", seed] = WithResidual(fits["independent", seed], noise, data)
+            controls["full_copy", seed] = WithResidual(fits["independent", seed], everything, data)
+    return controls

@@ -17,6 +17,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import pandas as pd
+import PIL.Image
 from IPython.display import Image, Markdown, display
 from matplotlib.figure import Figure
 
@@ -26,9 +27,9 @@ from cmlib.course import plots, sizing
 from cmlib.course.experiments import with_response
 from cmlib.course.fine_tuned import saved_models
 from cmlib.course.ledger import EVIDENCE, evidence, ledger, write_claims
-from cmlib.course.outputs import Record, replace_files, write_provenance
+from cmlib.course.outputs import Record, as_csv, replace_files, write_provenance
 from cmlib.course.profiles import COMMON, OWN, STANDARD, checked, get_profile
-from cmlib.course.results import as_csv
+from cmlib.course.stored import NAMES, SOURCES, stored_file, stored_table
 from cmlib.data.dataset import Dataset
 from cmlib.data.features import cache_features
 from cmlib.data.loading import load_dataset
@@ -40,6 +41,7 @@ from cmlib.training import cluster
 from cmlib.training.jobs import Job
 from cmlib.training.recipes import PRESETS, Recipe
 
+DPI = 130
 SMOKE_WARNING = "Smoke profile: these numbers mean nothing."
 DEFINING = ("model", "lambda_concept", "lambda_int", "randint")  # what makes a preset what it is
 MAIN_SETTINGS = (*DEFINING, "epochs", "hidden", "lr", "predictor_lr")
@@ -61,15 +63,23 @@ def literal(name: str) -> str:
 
 def draw(figure: Figure, alt: str) -> None:
     """Show a diagram, which has no data behind it. `alt` describes it for those who cannot see it."""
-    _display(figure, alt, "")
+    _display(_png(figure), alt)
 
 
-def _display(figure: Figure, alt: str, name: str) -> bytes:
-    figure.savefig(png := io.BytesIO(), format="png", dpi=130, metadata={"Software": None})
-    width = round(figure.get_figwidth() * figure.dpi)
-    display(Image(png.getvalue(), width=width, metadata={"alt": alt}), metadata={"figure": name})
+def _png(figure: Figure) -> bytes:
+    figure.savefig(png := io.BytesIO(), format="png", dpi=DPI, metadata={"Software": None})
     plt.close(figure)
     return png.getvalue()
+
+
+def show_stored(folder: str, name: str, alt: str) -> None:
+    """Show a figure that the project committed. Its caption names its data."""
+    _display(stored_file(folder, f"{name}.png").read_bytes(), alt)
+
+
+def _display(png: bytes, alt: str) -> None:
+    inches = PIL.Image.open(io.BytesIO(png)).width / DPI
+    display(Image(png, width=round(inches * plt.rcParams["figure.dpi"]), metadata={"alt": alt}))
 
 
 def data_for(parameters: Mapping[str, Any]) -> Dataset:
@@ -242,13 +252,23 @@ class Study:
         alt = alt or plots.described(figure)
         caption = f"Data: {source or self.source}."
         plots.caption(figure, f"{caption} {SMOKE_WARNING}" if self.profile.tiny else caption)
-        self._tables[name], png = table, _display(figure, alt, name)
+        self._tables[name], png = table, _png(figure)
+        _display(png, alt)
         if self.out:
             write_provenance(self.out, {})
             replace_files(self.out, {f"{name}.png": png, f"{name}.csv": as_csv(table)})
             write_provenance(self.out, {self.chapter: self._provenance()})
             if len(self._tables) == 1:  # the verdicts from this chapter's earlier run must go
                 self.save_claims()
+
+    def beside_stored(
+        self, name: str, table: pd.DataFrame, *folders: str
+    ) -> tuple[pd.DataFrame, str]:
+        """A table with a column `data`, and words on the stored rows that a built-in set gets too."""
+        folders = folders if self.data.is_built_in else ()
+        stored = {f"{NAMES[folder]} (stored)": stored_table(folder, name) for folder in folders}
+        both = pd.concat({self.data.name: table} | stored, names=["data"]).reset_index("data")
+        return both.reset_index(drop=True), "".join(f"; stored: {SOURCES[f]}" for f in folders)
 
     def save_claims(self) -> None:
         """Derive claims.csv from the folder's tables."""

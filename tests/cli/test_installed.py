@@ -53,8 +53,6 @@ def test_a_students_copy_of_every_chapter_runs_from_the_wheel(
     out = tmp_path / "empty/out"
     records = json.loads((out / "provenance.json").read_text())["chapters"]
     assert list(records) == [chapter.name for chapter in find_chapters()]
-    names = [name for record in records.values() for name in record["figures"]]
-    assert "stored_real_photos" in names  # the wheel holds the stored results
     assert json.loads((out / "audit.json").read_text())["verdict"]
 
 

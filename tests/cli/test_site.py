@@ -20,7 +20,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_outp
 import cmlib
 from cmlib.cli import main
 from cmlib.cli.chapters import find_chapters
-from cmlib.course import drawings
+from cmlib.course import explorers
 from cmlib.display.views import VALUES
 from cmlib.storage import checkout
 
@@ -62,7 +62,7 @@ def expected(values, positions):
         name: sorted(set(table[name]))[at]
         for name, at in zip(values["sliders"], positions, strict=True)
     }
-    return getattr(drawings, values["drawing"])(Figure().subplots(), table, **chosen)
+    return getattr(explorers, values["drawing"])(Figure().subplots(), table, **chosen)
 
 
 def check_chapter(page, chapter, address):

@@ -8,8 +8,7 @@ from cmlib import InputError
 from cmlib.cli.index import index_page, write_index
 from cmlib.course.claims import CLAIMS
 from cmlib.course.ledger import EVIDENCE, evidence, ledger, write_claims
-from cmlib.course.outputs import read_provenance, remarks, replace_files, write_provenance
-from cmlib.course.results import as_csv
+from cmlib.course.outputs import as_csv, read_provenance, remarks, replace_files, write_provenance
 from cmlib.storage import checkout
 
 FULL, NO, ERASED = "full_intervention_accuracy", "not reproduced", "hybrid_lint_erased"

@@ -93,7 +93,7 @@ def test_the_main_chapter_on_a_tiny_folder_with_per_sample_concepts(folder, tmp_
     assert record["backbone"] == "mine"
     assert ",".join(results) == (
         "model,seed,concept_auc,accuracy,full_intervention_accuracy,intervention_auc,"
-        "concept_auc_thresholded,gain,repaired,repaired_low,repaired_high"
+        "concept_auc_thresholded,gain,repaired,repaired_low,repaired_high,l_int_bits"
     )
     assert {"independent", "hybrid_lint"} <= set(results["model"])
     assert results["accuracy"].between(0, 1).all()
@@ -125,6 +125,9 @@ def test_the_main_table_in_the_paper_profile(folder, tmp_path, capfd):
     first, second = (pd.read_csv(each / "main_results.csv") for each in (out, again))
     assert sorted(second["model"] + "-" + second["seed"].astype(str)) == sorted(fits)
     pd.testing.assert_frame_equal(second[second["seed"] == 0].reset_index(drop=True), first)
+    rows = pd.concat(pd.read_csv(models / fit / "main_results.csv") for fit in sorted(fits))
+    whole = second.sort_values(["model", "seed"], ignore_index=True)
+    pd.testing.assert_frame_equal(rows.reset_index(drop=True), whole, check_dtype=False)
     assert "only one seed" in pd.read_csv(again / "claims.csv", index_col=0).loc["C12", "fragile"]
 
     assert main(["run", "02", "--profile", "paper"]) == 2

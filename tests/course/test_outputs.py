@@ -9,8 +9,7 @@ import pandas as pd
 import pytest
 
 from cmlib import InputError
-from cmlib.course.outputs import read_provenance, replace_files, write_provenance
-from cmlib.course.results import as_csv
+from cmlib.course.outputs import as_csv, read_provenance, replace_files, write_provenance
 from cmlib.storage import checkout
 
 STORED = checkout() / "tests" / "release" / "ab566af" / "results"

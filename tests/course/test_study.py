@@ -100,7 +100,7 @@ def test_a_parameter_without_effect_is_not_recorded():
 
 def test_alt_text_names_the_question_the_axis_and_the_rows():
     table = pd.DataFrame({"model": ["independent", "Mine"], "accuracy": [0.2, 0.6]})
-    figure, _ = plots.bars(table, {"accuracy": "Accuracy (%)"}, "Who is right?")
+    figure = plots.bars(table, {"accuracy": "Accuracy (%)"}, "Who is right?")
     assert (
         plots.described(figure) == "Who is right? Axes: Accuracy (%). Rows: Independent CBM; Mine."
     )

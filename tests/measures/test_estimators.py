@@ -14,7 +14,7 @@ import cmlib
 from cmlib import Bottleneck, InputError, measures
 from cmlib.core.interface import Split
 from cmlib.course import calibration
-from cmlib.course.results import stored_table
+from cmlib.course.stored import stored_table
 from cmlib.data.aviary import aviary
 from cmlib.data.dataset import Dataset
 from cmlib.measures import exact

@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 import torch
 import torch.nn.functional as F
+from by_hand import validate
 from sklearn.svm import LinearSVC
 
 import cmlib
 from cmlib import PRESETS
 from cmlib.core import concept_loss
-from cmlib.course.experiments import validate
 from cmlib.training.jobs import Job
 
 

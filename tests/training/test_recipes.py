@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 import torch
+from by_hand import validate
 
 import cmlib
 from cmlib import PRESETS, InputError, Recipe
 from cmlib.core import Trainer
 from cmlib.core.recipe import Stage, make_optimizer
-from cmlib.course.experiments import validate
 from cmlib.training.jobs import Job
 
 HYBRID = PRESETS["author_hybrid_lint"]

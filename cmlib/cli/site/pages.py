@@ -11,8 +11,7 @@ from typing import Any
 import pandas as pd
 from nbformat import NotebookNode
 
-from cmlib.course import drawings
-from cmlib.course.explorers import Explorer
+from cmlib.course import explorers
 from cmlib.course.outputs import write
 from cmlib.display.charts import use_style
 from cmlib.display.views import STILL, VALUES
@@ -87,7 +86,7 @@ def _frames(values: dict[str, Any], html: Path) -> dict[str, Any]:
     table = pd.read_json(io.StringIO(values["table"]), orient="split", precise_float=True)
     sliders = {name: tuple(slider) for name, slider in values["sliders"].items()}
     use_style()
-    explorer = Explorer(table, getattr(drawings, values["drawing"]), **sliders)
+    explorer = explorers.Explorer(table, getattr(explorers, values["drawing"]), **sliders)
     options = [[value for _, value in slider.options] for slider in explorer.sliders.values()]
     frames = [explorer.frame(*setting) for setting in itertools.product(*options)]
     shown = [
