@@ -2,16 +2,22 @@
 
 python tools/fine_tune.py DATASET FOLDER IMAGE_SIZE EPOCHS [NAME-SEED ...]
 
-By default it trains the eight fits of the committed table. It skips those that FOLDER holds, and
-resumes an interrupted one. Chapter 04 makes its tables from them, with `-p saved FOLDER`.
+By default it trains the eight fits of the main table. It skips those that FOLDER holds, and resumes
+an interrupted one. As each fit ends, its own rows go into the folder NAME-SEED beside the model.
+Chapter 04 makes the whole table from the models, with `-p saved FOLDER`.
 """
 
 import sys
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
+
 import cmlib
+from cmlib.course import experiments, fine_tuned
+from cmlib.course.outputs import as_csv, write
 from cmlib.course.study import Study
+from cmlib.data.features import cache_features
 
 HEADLINE, OTHERS = (
     ["author_hybrid_lint", "author_independent"],
@@ -19,6 +25,24 @@ HEADLINE, OTHERS = (
 )
 FITS = [f"{name}-0" for name in HEADLINE + OTHERS]
 FITS += [f"{name}-{seed}" for seed in (1, 2) for name in HEADLINE]
+
+
+def tables(study: Study, name: str, seed: int, path: Path) -> dict[str, pd.DataFrame]:
+    """One model's rows of chapter 04's tables."""
+    model, data = cmlib.load(path), study.data
+    cache_features(model, "auto")
+    comparison = cmlib.compare(data, {name: [model]}, [seed])
+    print(comparison, flush=True)
+    fits, history = comparison.models, pd.DataFrame(vars(model)["card"].history)
+    intervals = experiments.measure(fine_tuned.over_photos, fits, data)
+    found = {
+        "main_results": experiments.with_response(comparison, data).merge(intervals),
+        "intervention_curves": comparison.curves,
+        "validation_curves": experiments.stacked({(name, seed): history}),
+    }
+    if name.startswith("author_hybrid") and study.can_measure():
+        found["conditions"] = experiments.measure(fine_tuned.conditions, fits, data)
+    return found
 
 
 def main(source: str, folder: str, image_size: str, epochs: str, *fits: str) -> None:
@@ -29,7 +53,8 @@ def main(source: str, folder: str, image_size: str, epochs: str, *fits: str) -> 
         if not (path := Path(folder, f"{fit}.safetensors")).exists():
             model = cmlib.train(study.data, replace(study.presets[name], seed=int(seed)))
             cmlib.save(model, path)
-        print(cmlib.compare(study.data, {fit: [cmlib.load(path)]}, [int(seed)]), flush=True)
+        for title, table in tables(study, name, int(seed), path).items():
+            write(Path(folder, fit, f"{title}.csv"), as_csv(table))
 
 
 if __name__ == "__main__":
