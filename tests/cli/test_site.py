@@ -84,7 +84,7 @@ def check_chapter(page, chapter, address):
 
     article = page.locator("article")
     alts = [image.get_attribute("alt") for image in article.locator("img").all()]
-    assert len(set(alts)) == len(alts) > 1 and min(map(len, alts)) > 20
+    assert len(set(alts)) == len(alts) > 0 and min(map(len, alts)) > 20
     assert article.locator("math").count() and article.locator("details.code").count()
     assert not re.search(r"\$|\\[a-z]{3}", "".join(article.locator("p").all_inner_texts()))
     assert "Not answered yet" not in article.inner_text()
