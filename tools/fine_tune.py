@@ -14,6 +14,7 @@ from pathlib import Path
 import pandas as pd
 
 import cmlib
+from cmlib.core.evaluation import column_auc, encode_all
 from cmlib.course import experiments, fine_tuned
 from cmlib.course.outputs import as_csv, write
 from cmlib.course.study import Study
@@ -28,17 +29,25 @@ FITS += [f"{name}-{seed}" for seed in (1, 2) for name in HEADLINE]
 
 
 def tables(study: Study, name: str, seed: int, path: Path) -> dict[str, pd.DataFrame]:
-    """One model's rows of chapter 04's tables."""
+    """All that chapter 04 reports about one model, so that its results outlast its file."""
     model, data = cmlib.load(path), study.data
     cache_features(model, "auto")
     comparison = cmlib.compare(data, {name: [model]}, [seed])
     print(comparison, flush=True)
     fits, history = comparison.models, pd.DataFrame(vars(model)["card"].history)
     intervals = experiments.measure(fine_tuned.over_photos, fits, data)
-    found = {
+    aucs = column_auc(encode_all(model, data.test.x).logits, data.test.c).tolist()
+    weights = pd.DataFrame(model.concept_weights().tolist(), data.class_names, data.concept_names)
+    own = {
+        "validation_curves": history,
+        "concept_auc": pd.DataFrame({"concept": data.concept_names, "auc": aucs}),
+        "concept_weights": weights.rename_axis("class").reset_index(),
+    }
+    found = {title: experiments.stacked({(name, seed): table}) for title, table in own.items()}
+    found |= {
         "main_results": experiments.with_response(comparison, data).merge(intervals),
-        "intervention_curves": comparison.curves,
-        "validation_curves": experiments.stacked({(name, seed): history}),
+        "intervention_curves": comparison.curves.assign(ceiling=comparison.ceiling),
+        "weight_agreement": experiments.readability({(name, 0): model}, data).assign(seed=seed),
     }
     if name.startswith("author_hybrid") and study.can_measure():
         found["conditions"] = experiments.measure(fine_tuned.conditions, fits, data)

@@ -125,9 +125,15 @@ def test_the_main_table_in_the_paper_profile(folder, tmp_path, capfd):
     first, second = (pd.read_csv(each / "main_results.csv") for each in (out, again))
     assert sorted(second["model"] + "-" + second["seed"].astype(str)) == sorted(fits)
     pd.testing.assert_frame_equal(second[second["seed"] == 0].reset_index(drop=True), first)
-    rows = pd.concat(pd.read_csv(models / fit / "main_results.csv") for fit in sorted(fits))
-    whole = second.sort_values(["model", "seed"], ignore_index=True)
-    pd.testing.assert_frame_equal(rows.reset_index(drop=True), whole, check_dtype=False)
+    curves = "intervention_curves", "validation_curves"
+    for table in ("main_results", "concept_auc", "weight_agreement", *curves):
+        # A model's own rows cannot compare it with another.
+        whole = pd.read_csv(again / f"{table}.csv").drop(
+            columns="with_independent", errors="ignore"
+        )
+        for (name, seed), rows in whole.groupby(["model", "seed"]):
+            own = pd.read_csv(models / f"{name}-{seed}" / f"{table}.csv")[whole.columns]
+            pd.testing.assert_frame_equal(own, rows.reset_index(drop=True), check_dtype=False)
     assert "only one seed" in pd.read_csv(again / "claims.csv", index_col=0).loc["C12", "fragile"]
 
     assert main(["run", "02", "--profile", "paper"]) == 2
