@@ -70,3 +70,17 @@ def test_the_readme_repeats_the_fine_tuned_table():
     for _, row in (100 * results.select_dtypes("float")).iterrows():
         for column in ("concept_auc", "accuracy", "full_intervention_accuracy"):
             assert f"| {row[column]:.1f} " in PAGES[0].read_text("utf-8")
+
+
+def test_the_manual_repeats_the_longer_fine_tuning():
+    folder = ROOT / "figures" / "cub2011-176-pixels"
+    readme, manual = (page.read_text("utf-8") for page in (PAGES[0], ROOT / "docs" / "paper.md"))
+    for name in ("independent", "hybrid_lint"):
+        results = pd.read_csv(folder / f"author_{name}-0" / "main_results.csv")
+        row = 100 * results.select_dtypes("float").iloc[0]
+        assert f" {row.accuracy:.1f}" in readme
+        assert f"{row.accuracy:.1f} ({row.accuracy_low:.1f}–{row.accuracy_high:.1f})" in manual
+        assert f"| {row.full_intervention_accuracy:.1f} | {row.concept_auc:.1f} |" in manual
+    trained, untrained = pd.read_csv(folder / "author_hybrid_lint-0/conditions.csv").itertuples()
+    assert f"keeps {trained.kept:.0%}" in manual and f"training ({untrained.kept:.0%})" in manual
+    assert f"is {trained.share:.0%}, and f follows them in {trained.follows_slots:.0%}" in manual
