@@ -43,7 +43,7 @@ def panels(
 
 def headline(figure: Figure, text: str) -> None:
     """A figure's title. It should give the answer, so it may need more than one line."""
-    text = re.sub(r"(?<![\d.,])(1 (point|case))s\b", r"\1", text)
+    text = re.sub(r"(?<![\d.])(?<!, )(1 (point|case))s\b", r"\1", text)
     room = int(11.5 * figure.get_figwidth())
     even = len(text) // (len(text) // room + 1) + 8  # so that no word is left alone on a line
     figure.suptitle(textwrap.fill(text, min(even, room)))
