@@ -8,19 +8,20 @@ from statistics import mean
 import pandas as pd
 
 from cmlib.course.outputs import Record, read_provenance, read_verdicts
+from cmlib.storage import digest
 
 REFERENCE = Path(__file__).with_name("reference.json")  # `make reference` rewrites it
 HEADLINES = ["accuracy", "full_intervention_accuracy", "intervention_auc", "concept_auc"]
+PLACES = ("device", "out", "saved")  # these parameters say where, and not what
 
 
 def summary(folder: Path, chapter: str) -> Record:
     """What a chapter was run with, its verdicts, and its headline percentages for each seed."""
     record, numbers = read_provenance(folder)[chapter], {}
-    settings = {k: v for k, v in record["parameters"].items() if k not in ("device", "out")}
+    settings = {k: v for k, v in record["parameters"].items() if k not in PLACES}
     settings |= {"chapter": chapter, "backbone": record["backbone"], "changed": record["changed"]}
-    # Machines round differently, so a public data set is known by name, and any other by content.
-    if settings["dataset"] not in ("aviary", "digits", "cebab", "cub"):
-        settings["dataset"] = record["fingerprint"]
+    # Machines round features differently, so data is known by its name and its concepts' names.
+    settings["dataset"] = [record["dataset"], digest(record["concepts"])]
     if "main_results" in record["figures"]:
         table = pd.read_csv(folder / "main_results.csv").melt("model", HEADLINES).dropna()
         for (model, column), values in table.groupby(["model", "variable"])["value"]:
