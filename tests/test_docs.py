@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from cmlib.cli import main
-from cmlib.course.stored import CUB_FROZEN
+from cmlib.course.stored import CUB_FINE_TUNED, CUB_FROZEN
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *ROOT.glob("*/*.md")]
@@ -66,21 +66,21 @@ def test_the_readme_repeats_the_results_on_frozen_features():
 
 
 def test_the_readme_repeats_the_fine_tuned_table():
-    results = pd.read_csv(ROOT / "figures" / "cub2011-fine-tuned" / "main_results.csv")
-    for _, row in (100 * results.select_dtypes("float")).iterrows():
-        for column in ("concept_auc", "accuracy", "full_intervention_accuracy"):
-            assert f"| {row[column]:.1f} " in PAGES[0].read_text("utf-8")
+    results = pd.read_csv(ROOT / "figures" / CUB_FINE_TUNED / "main_results.csv")
+    readme = PAGES[0].read_text("utf-8")
+    for row in (100 * results.select_dtypes("float")).itertuples():
+        assert f"| {row.accuracy:.1f} | {row.accuracy_low:.1f}–{row.accuracy_high:.1f} |" in readme
+        assert f"| {row.full_intervention_accuracy:.1f} | {row.concept_auc:.1f} " in readme
 
 
-def test_the_manual_repeats_the_longer_fine_tuning():
-    folder = ROOT / "figures" / "cub2011-176-pixels"
-    readme, manual = (page.read_text("utf-8") for page in (PAGES[0], ROOT / "docs" / "paper.md"))
-    for name in ("independent", "hybrid_lint"):
-        results = pd.read_csv(folder / f"author_{name}-0" / "main_results.csv")
-        row = 100 * results.select_dtypes("float").iloc[0]
-        assert f" {row.accuracy:.1f}" in readme
-        assert f"{row.accuracy:.1f} ({row.accuracy_low:.1f}–{row.accuracy_high:.1f})" in manual
-        assert f"| {row.full_intervention_accuracy:.1f} | {row.concept_auc:.1f} |" in manual
-    trained, untrained = pd.read_csv(folder / "author_hybrid_lint-0/conditions.csv").itertuples()
-    assert f"keeps {trained.kept:.0%}" in manual and f"training ({untrained.kept:.0%})" in manual
-    assert f"is {trained.share:.0%}, and f follows them in {trained.follows_slots:.0%}" in manual
+@pytest.mark.parametrize(
+    ("name", "label"), [("author_hybrid", "Hybrid"), ("author_hybrid_lint", "Hybrid + L_int")]
+)
+def test_the_manual_repeats_the_conditions_of_the_fine_tuned_hybrids(name, label):
+    table = pd.read_csv(ROOT / "figures" / CUB_FINE_TUNED / "conditions.csv")
+    means = table[table["model"] == name].groupby("residual").mean(numeric_only=True)
+    after, before = means.loc["trained"], means.loc["untrained"]
+    cells = [f"{after[key]:.0%} ({before[key]:.0%})" for key in ("kept", "share")]
+    row = " | ".join([label, *cells, f"{after.follows_slots:.0%}"])
+    assert f"| {row} |" in (ROOT / "docs" / "paper.md").read_text("utf-8")
+    assert (table["relative_verdict"] == "pass").all() and (table["verdict"] == "untestable").all()

@@ -130,7 +130,7 @@ def _command(chapter: str, record: Record, folder: Path) -> str:
     settings["backbone"] = record["backbone"]
     settings["out"] = f"{folder.resolve().parent.name}/{folder.name}"
     if record["dataset"] in ("cub2011", "cub-cropped"):
-        settings |= {"dataset": "cub", "crop": True}
+        settings |= {"dataset": "cub", "crop": True, "saved": None}
     words = ["cmlib", "run", chapter[:2]]
     for name, value in settings.items():
         if value not in (None, STANDARD.get(name)):
