@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import loky
 import torch
+from joblib.externals import loky
 
 import cmlib
 from benchmarks.peer import Peer

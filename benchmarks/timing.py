@@ -1,3 +1,5 @@
+"""Timing several calls fairly."""
+
 import statistics
 import time
 from collections.abc import Callable
