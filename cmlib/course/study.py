@@ -296,6 +296,7 @@ class Study:
 
     def _provenance(self) -> Record:
         packages = {name: version(name) for name in ("torch", "numpy", "scikit-learn")}
+        trained_on = ", ".join(sorted(set(self._fits.values()))) or "cpu"
         return {
             "dataset": self.data.name,
             "fingerprint": self._fingerprint,
@@ -309,7 +310,7 @@ class Study:
             "recipe": "author" if self.profile.fine_tunes else "ours",
             "changed": self._changed,
             "versions": {"cmlib": __version__, "python": platform.python_version(), **packages},
-            "device": ", ".join(sorted(set(self._fits.values()))) or "cpu",
+            "device": "unknown" if self.parameters.get("saved") else trained_on,  # no file says
             "fits": len(self._fits),
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "seconds": round(time.monotonic() - self._started),

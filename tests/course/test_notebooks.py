@@ -120,7 +120,8 @@ def test_the_main_table_in_the_paper_profile(folder, tmp_path, capfd):
     subprocess.run([*tool, *fits], check=True)
     shutil.rmtree(cache_dir() / "fits")
     options = ["--dataset", str(folder), *options, "-p", "n_seeds", "3", "-p", "saved", str(models)]
-    assert run("04_incomplete_cub", again, *options, profile="paper")["seeds"] == [0, 1]
+    record = run("04_incomplete_cub", again, *options, profile="paper")
+    assert (record["seeds"], record["device"]) == ([0, 1], "unknown")
     assert not list(cache_dir().glob("fits/*/*.safetensors"))
     first, second = (pd.read_csv(each / "main_results.csv") for each in (out, again))
     assert sorted(second["model"] + "-" + second["seed"].astype(str)) == sorted(fits)
