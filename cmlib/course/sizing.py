@@ -43,8 +43,8 @@ def sized(recipe: Recipe, data: Dataset, profile: Profile, epochs: int = 0) -> R
         recipe = _for_cebab(recipe)
     elif not epochs and _can_be_compact(recipe, data):
         recipe = compact(recipe)
-    if 0 < epochs <= recipe.epochs and recipe.schedule == "plateau":
-        recipe = replace(recipe, schedule="step")  # or the run may end before its plateau
+    if 0 < epochs < recipe.epochs and recipe.schedule == "plateau":
+        recipe = replace(recipe, schedule="step")  # a shortened run ends before its plateau
     return replace(recipe, epochs=epochs) if epochs else recipe
 
 

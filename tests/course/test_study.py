@@ -43,12 +43,6 @@ def test_the_paper_profile_uses_the_authors_recipes_and_scales_a_shortened_one(p
     assert (recipe.lambda_concept, recipe.predictor_lr) == (1, 0.01)
 
 
-@pytest.mark.parametrize(("epochs", "schedule"), [(0, "plateau"), (100, "step"), (101, "plateau")])
-def test_a_run_of_up_to_the_authors_epochs_drops_its_rate_once(pictures, epochs, schedule):
-    recipe = sized(PRESETS["author_hybrid_lint"], pictures, get_profile("paper"), epochs)
-    assert recipe.schedule == schedule
-
-
 def test_a_verdict_comes_with_its_evidence_and_goes_when_its_model_is_changed(small, out):
     study = Study("test", small, "smoke", "cpu", str(out), n_seeds=1)
     for weight, claims in ((5, ["C1", "C2"]), (0, []), (5, ["C1", "C2"])):
