@@ -2,8 +2,9 @@
 
 python tools/fine_tune.py DATASET FOLDER IMAGE_SIZE EPOCHS [NAME-SEED ...]
 
-By default it trains the eight fits of the main table. It skips those that FOLDER holds, and resumes
-an interrupted one. As each fit ends, its own rows go into the folder NAME-SEED beside the model.
+By default it trains seed 0 of the main table's four models, and then seeds 1 and 2 of the two
+headline ones. It skips the fits that FOLDER holds, and resumes an interrupted one. As each fit
+ends, its own rows go into the folder NAME-SEED beside the model.
 Chapter 04 makes the whole table from the models, with `-p saved FOLDER`.
 """
 

@@ -297,6 +297,8 @@ class Study:
     def _provenance(self) -> Record:
         packages = {name: version(name) for name in ("torch", "numpy", "scikit-learn")}
         trained_on = ", ".join(sorted(set(self._fits.values()))) or "cpu"
+        if self.parameters.get("saved"):  # a saved model does not record its device
+            trained_on = "unknown"
         return {
             "dataset": self.data.name,
             "fingerprint": self._fingerprint,
@@ -310,7 +312,7 @@ class Study:
             "recipe": "author" if self.profile.fine_tunes else "ours",
             "changed": self._changed,
             "versions": {"cmlib": __version__, "python": platform.python_version(), **packages},
-            "device": "unknown" if self.parameters.get("saved") else trained_on,  # no file says
+            "device": trained_on,
             "fits": len(self._fits),
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "seconds": round(time.monotonic() - self._started),
