@@ -10,10 +10,14 @@ from cmlib.course.stored import CUB_FINE_TUNED, CUB_FROZEN
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *ROOT.glob("*/*.md")]
-RELEASED = (ROOT / "tests" / "release" / "ab566af" / "docs.txt").read_text("utf-8")
+RELEASED = "".join(
+    path.read_text("utf-8") for path in sorted(ROOT.glob("tests/release/*/docs.txt"))
+)
 TEXT = RELEASED + "".join(page.read_text("utf-8") for page in PAGES)
 SAMPLES = list(dict.fromkeys(re.findall(r"```python\n(.*?)```", TEXT, re.S)))
-COMMANDS = re.findall(r"^cmlib (run .*)", RELEASED.replace("\\\n", ""), re.M)
+COMMANDS = sorted(
+    set(re.findall(r"^cmlib (run .*--dataset cub .*)", TEXT.replace("\\\n", ""), re.M))
+)
 
 
 @pytest.mark.parametrize("code", SAMPLES, ids=range(len(SAMPLES)))
