@@ -105,7 +105,11 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 def visiting(model: nn.Module, device: torch.device, advice: str) -> Iterator[None]:
     """The model on `device` for a block, and then back. `advice` is for when memory runs out."""
     home = device_of(model)
+    cudnn = torch.backends.cudnn
+    was_benchmarking = cudnn.benchmark
     try:
+        # Our inputs have fixed sizes, so it pays to time each way to convolve and keep the best.
+        cudnn.benchmark = not cudnn.deterministic
         model.to(device)
         yield
     except torch.OutOfMemoryError as error:
@@ -114,4 +118,5 @@ def visiting(model: nn.Module, device: torch.device, advice: str) -> Iterator[No
             "device. Finished fits are kept."
         ) from error
     finally:
+        cudnn.benchmark = was_benchmarking
         model.to(home)

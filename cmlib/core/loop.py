@@ -17,6 +17,8 @@ from .interface import Bottleneck, ConceptModel, Split, class_logits
 from .losses import concept_loss, decorrelation_loss, intervention_loss, rarity, task_loss
 from .recipe import Recipe, Stage, jointly, make_optimizer, make_schedule
 
+DIVERGED = 10  # a loss that has grown by this factor will not recover. Overfitting stays well below
+
 
 def train_model(
     model: ConceptModel,
@@ -65,6 +67,7 @@ class Trainer:
 
         self.epoch = 0  # the current epoch, counted from 1
         self.steps = 0  # the steps that have been taken
+        self.first_loss = 0.0  # that of the first step
 
         # State for early stopping
         self.best_score = -math.inf
@@ -116,11 +119,14 @@ class Trainer:
         losses = []
         for batch in self.train.batches(torch.randperm(len(self.train)), self.n_batches):
             losses.append(self.step(batch.to(self.device)))
+            if self.steps == 0:
+                self.first_loss = losses[0].item()
             self.steps += 1
             if not isinstance(self.schedule, ReduceLROnPlateau):
                 self.schedule.step()
 
         scores = {"epoch": self.epoch, "training_loss": torch.stack(losses).mean().item()}
+        self._refuse_divergence("training", scores["training_loss"])
         if isinstance(self.schedule, ReduceLROnPlateau):
             self.schedule.step(scores["training_loss"])
         self._calibrate()
@@ -137,12 +143,12 @@ class Trainer:
         if self.recipe.stop_on == "loss":
             with evaluating(self.model):
                 scores["loss"] = self.objective(b, c, y).item()
-        if not math.isfinite(scores["task_loss"]):
-            raise InputError(
-                f"The loss became {scores['task_loss']} in epoch {self.epoch}. Lower lr "
-                f"({self.recipe.lr}) and predictor_lr ({self.recipe.predictor_lr}), and check that "
-                "the features are finite."
-            )
+        terms = [
+            (self.stage.lambda_y, scores["task_loss"]),
+            (self.stage.lambda_c, concept_loss(b, c).item()),
+            (self.stage.lambda_int, scores["intervention_loss"]),
+        ]
+        self._refuse_divergence("validation", sum(w * loss for w, loss in terms if w))
         return scores
 
     @property
@@ -153,6 +159,17 @@ class Trainer:
     def restore_best_weights(self) -> None:
         if self.best_weights is not None:
             self.model.load_state_dict(self.best_weights)
+
+    def _refuse_divergence(self, kind: str, loss: float) -> None:
+        # A model that was trained before starts near 0, so we count at least a nat for each term.
+        least = self.stage.lambda_y + self.stage.lambda_c + self.stage.lambda_int + 1
+        if not loss < DIVERGED * max(self.first_loss, least):  # NaN is below no limit
+            raise InputError(
+                f"Training diverged: the loss began at {self.first_loss:.3g}, and in epoch "
+                f"{self.epoch} the {kind} loss was {loss:.3g}. Lower lr ({self.recipe.lr}), "
+                f"predictor_lr ({self.recipe.predictor_lr}) and any backbone_lr, and check that the "
+                "inputs are finite and on one scale."
+            )
 
     def _note_progress(self, scores: Scores) -> None:
         score = -scores["loss"] if self.recipe.stop_on == "loss" else merit(scores, self.stage)

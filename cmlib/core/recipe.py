@@ -39,6 +39,7 @@ class Recipe:
     schedule: str = "one-cycle"  # or "constant", "plateau" or "step": see make_schedule
     lr: float = 3e-3  # the peak learning rate
     backbone_lr: float = 0.0  # for the trunk, `model.encoder`; 0 for the same as lr
+    transformer_factor: float = 1.0  # multiplies backbone_lr if the trunk has LayerNorm layers
     predictor_lr: float = 3e-2  # for f's weights on concepts: inputs in [0, 1] need large ones
     predictor_lr_for: str = "concepts"  # or "all": a Hybrid's weights on its residual get it too
     weight_decay: float = 0.01  # as torch's optimiser of that name applies it
@@ -103,11 +104,16 @@ def make_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     """An optimiser that gives the trunk, f and the other weights a rate each (chapter 4)."""
     of_f = predictor_parameters(model, recipe)
     of_trunk = parameters_of(model, "encoder.") if recipe.backbone_lr else []
+    trunk_lr = recipe.backbone_lr or recipe.lr
+    if of_trunk and any(
+        isinstance(m, nn.LayerNorm) for m in model.get_submodule("encoder").modules()
+    ):
+        trunk_lr *= recipe.transformer_factor
     taken = {*of_f, *of_trunk}
     groups = [
         {"params": [p for p in model.parameters() if p not in taken], "lr": recipe.lr},
         {"params": of_f, "lr": recipe.predictor_lr},
-        {"params": of_trunk, "lr": recipe.backbone_lr or recipe.lr},
+        {"params": of_trunk, "lr": trunk_lr},
     ]
     if recipe.optimizer == "adamw":  # a fused one updates all weights at once, which is faster
         return torch.optim.AdamW(groups, weight_decay=recipe.weight_decay, fused=True)

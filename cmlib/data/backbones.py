@@ -32,6 +32,7 @@ class Backbone:
     size: tuple[int, int] = (224, 224)  # height, width
     mean: Sequence[float] = (0.485, 0.456, 0.406)
     std: Sequence[float] = (0.229, 0.224, 0.225)
+    any_size: bool = True  # whether it also takes pictures of other sizes
 
     def encoder(self, width: int = 0, crop: float = 1, cpu_bf16: bool = False) -> ImageEncoder:
         return ImageEncoder(self.network, self.mean, self.std, width, crop, cpu_bf16)
@@ -110,7 +111,8 @@ def load_backbone(name: str, pretrained: bool = True) -> Backbone:
         pinned = {"hf_hub_id": f"timm/{name}@{revision}"} if revision else None
         network = timm.create_model(name, pretrained, pretrained_cfg_overlay=pinned, num_classes=0)
     config = timm.data.resolve_model_data_config(network)
-    return Backbone(network, config["input_size"][1:], config["mean"], config["std"])
+    any_size = not network.pretrained_cfg.get("fixed_input_size")
+    return Backbone(network, config["input_size"][1:], config["mean"], config["std"], any_size)
 
 
 def text_source(name: str) -> str:

@@ -13,17 +13,25 @@ from cmlib.devices import half_precision
 CROP_ASPECT = 4 / 3  # the most that a crop is stretched
 BRIGHTNESS, SATURATION = 0.125, 0.5  # the largest relative changes
 BATCH = 32  # pictures in one pass, outside training
+STRIDE = (
+    32  # pixels: a training picture grows in such steps, which a backbone's layers divide evenly
+)
 
 
-def augment(pixels: Tensor, smallest_crop: float) -> Tensor:
-    """Crop, flip and recolour each of (n, 3, h, w) pictures in [0, 1] by a draw of its own."""
+def augment(pixels: Tensor, smallest_crop: float, fewer_pixels: int = 0) -> Tensor:
+    """Crop, flip and recolour each of (n, 3, h, w) pictures in [0, 1] by a draw of its own.
+
+    Each side of the result is shorter by `fewer_pixels`.
+    """
     area, aspect, left, top, flip, light, colour = torch.rand(7, len(pixels), device=pixels.device)
     side = (smallest_crop + (1 - smallest_crop) * area).sqrt()
     stretch = ((aspect - 0.5) * math.log(CROP_ASPECT)).exp()
     width, height = (side * stretch).clamp(max=1), (side / stretch).clamp(max=1)
     zero, signed = torch.zeros_like(side), torch.where(flip < 0.5, -width, width)
     rows = signed, zero, (1 - width) * (2 * left - 1), zero, height, (1 - height) * (2 * top - 1)
-    grid = F.affine_grid(torch.stack(rows, 1).view(-1, 2, 3), [*pixels.shape], align_corners=False)
+    n, channels, h, w = pixels.shape
+    shape = [n, channels, h - fewer_pixels, w - fewer_pixels]
+    grid = F.affine_grid(torch.stack(rows, 1).view(-1, 2, 3), shape, align_corners=False)
     pixels = F.grid_sample(pixels, grid, padding_mode="reflection", align_corners=False)
 
     light, colour = ((2 * v - 1).view(-1, 1, 1, 1) for v in (light, colour))
@@ -36,6 +44,8 @@ class ImageEncoder(nn.Module):
 
     # If it is set, evaluation gets its features from this function of (encoder, pictures).
     feature_cache: Callable[["ImageEncoder", Tensor], Tensor] | None = None
+    first_size = 0  # pixels that training pictures start at, or 0 for their full size
+    growth_left = 0.0  # `fit` takes this from 1, for `first_size`, to 0, for the full size
 
     def __init__(
         self,
@@ -75,8 +85,13 @@ class ImageEncoder(nn.Module):
         for pictures in [x] if self.training else x.split(BATCH):
             pixels = pictures.to(device) / 255
             if self.training:
-                pixels = augment(pixels, self.smallest_crop)
+                pixels = augment(pixels, self.smallest_crop, self._fewer_pixels(x))
             pixels = ((pixels - self.mean) / self.std).contiguous(memory_format=layout)
             with torch.autocast(device.type, half) if half else nullcontext():
                 rows.append(self.network(pixels).float())  # the heads and losses stay in float32
         return torch.cat(rows).to(x.device)
+
+    def _fewer_pixels(self, x: Tensor) -> int:
+        """A step costs in proportion to a picture's area, so the first epochs use small ones."""
+        spare = max(x.shape[-1] - self.first_size, 0) if self.first_size else 0
+        return STRIDE * round(spare // STRIDE * self.growth_left)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cmlib import models
 from cmlib.core.interface import ConceptModel
-from cmlib.data.backbones import load_backbone
+from cmlib.data.backbones import Backbone, load_backbone
 from cmlib.data.dataset import Dataset
 from cmlib.errors import InputError, explained
 from cmlib.training.recipes import Recipe, kind_of
@@ -56,10 +56,7 @@ def build_trunk(data: Dataset, recipe: Recipe, pretrained: bool = True) -> model
     """A hidden layer on features, or on pictures the data set's backbone."""
     x = data.train.x
     if data.has_images:
-        backbone = load_backbone(str(data.backbone), pretrained)
-        if recipe.pixels == "author":
-            backbone = replace(backbone, mean=(0.5, 0.5, 0.5), std=(2, 2, 2))
-        return backbone.encoder(backbone.width(x.shape[-1]), recipe.smallest_crop, recipe.cpu_bf16)
+        return _for_fine_tuning(load_backbone(str(data.backbone), pretrained), recipe, x.shape[-1])
     if not isinstance(x, Tensor) or x.dim() != 2:
         raise InputError(
             f"The built-in models read a matrix with a row of features for each sample, but "
@@ -67,6 +64,17 @@ def build_trunk(data: Dataset, recipe: Recipe, pretrained: bool = True) -> model
             "Give make_dataset a matrix, or train a module of your own with cmlib.fit."
         )
     return models.Encoder(x, recipe.hidden, recipe.dropout)
+
+
+def _for_fine_tuning(backbone: Backbone, recipe: Recipe, image_size: int) -> models.ImageEncoder:
+    if recipe.pixels == "author":
+        backbone = replace(backbone, mean=(0.5, 0.5, 0.5), std=(2, 2, 2))
+    weights = list(backbone.network.parameters())  # in the order in which a picture meets them
+    for weight in weights[: round(recipe.frozen_fraction * len(weights))]:
+        weight.requires_grad_(False)
+    encoder = backbone.encoder(backbone.width(image_size), recipe.smallest_crop, recipe.cpu_bf16)
+    encoder.first_size = recipe.first_size if backbone.any_size else image_size
+    return encoder
 
 
 def copy_of(model: Any) -> Any:

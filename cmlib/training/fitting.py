@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from cmlib.core.evaluation import Scores, device_of, evaluating
 from cmlib.core.interface import Bottleneck, ConceptModel, Split
@@ -19,6 +19,7 @@ from cmlib.data.arrays import Stream
 from cmlib.data.dataset import Dataset
 from cmlib.data.features import cache_features
 from cmlib.devices import device_for, seeded, visiting
+from cmlib.models.images import ImageEncoder
 from cmlib.progress import progress
 from cmlib.storage import digest
 from cmlib.training.checks import (
@@ -67,10 +68,10 @@ def fit(
             check_that_interventions_count(module, data, recipe)
             saved.resume(trainer)
             epochs = range(trainer.epoch, recipe.epochs)
-            for epoch in progress(f"{recipe.model}, seed {recipe.seed}: epochs", epochs):
+            for _ in progress(f"{recipe.model}, seed {recipe.seed}: epochs", epochs):
                 if trainer.finished:
                     break
-                with _backbone_frozen(module, epoch < recipe.warmup_epochs):
+                with _backbone_set_for_next_epoch(trainer, recipe):
                     scores = trainer.run_epoch()
                 if on_epoch:
                     with evaluating(module), seeded(recipe.seed, where):  # it cannot move the fit
@@ -90,14 +91,21 @@ def fit(
 
 
 @contextmanager
-def _backbone_frozen(module: nn.Module, frozen: bool) -> Iterator[None]:
-    weights = [p for p in parameters_of(module, "encoder.") if frozen and p.requires_grad]
-    for weight in weights:
+def _backbone_set_for_next_epoch(trainer: Trainer, recipe: Recipe) -> Iterator[None]:
+    """The backbone is frozen during the warm-up, and its pictures grow while it learns."""
+    frozen = []
+    if trainer.epoch < recipe.warmup_epochs:
+        frozen = [p for p in parameters_of(trainer.model, "encoder.") if p.requires_grad]
+    growth_left = (recipe.epochs - 1 - trainer.epoch) / max(recipe.epochs - 1, 1)
+    for part in trainer.model.modules():
+        if isinstance(part, ImageEncoder) and not trainer.stage.frozen_encoder:
+            part.growth_left = growth_left
+    for weight in frozen:
         weight.requires_grad_(False)
     try:
         yield
     finally:
-        for weight in weights:
+        for weight in frozen:
             weight.requires_grad_(True)
 
 

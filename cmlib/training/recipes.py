@@ -14,8 +14,8 @@ from cmlib.errors import InputError, unknown
 from cmlib.models.posthoc import with_frozen_encoder
 
 TUNED: Any = None  # stands for the model's own default, and is replaced by it on creation
-MAY_BE_ZERO = ("seed", "hidden", "predictor_hidden", "patience", "warmup_epochs")
-BELOW_ONE = ("dropout", "residual_dropout", "randint", "smallest_crop")
+MAY_BE_ZERO = ("seed", "hidden", "predictor_hidden", "patience", "warmup_epochs", "first_size")
+BELOW_ONE = ("dropout", "residual_dropout", "randint", "smallest_crop", "frozen_fraction")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,8 +46,10 @@ class Recipe(core.Recipe):
     smallest_crop: float = 0.3  # the least fraction of a picture that a training crop keeps
     pixels: str = "backbone"  # scaled as the backbone expects, or "author": mean 0.5, spread 2
     warmup_epochs: int = 0  # the backbone stays frozen for this many epochs
+    frozen_fraction: float = 0.0  # this much of the backbone, from its first layer on, never learns
+    first_size: int = 0  # pixels in the first epoch, growing to the full size; 0 for always full
     cpu_bf16: bool = False  # fine-tune in bf16 on a CPU that has it, as a GPU always does
-    # A note that changes no training: on pictures, a chapter passes other recipes to end_to_end.
+    # A note that changes no training: end_to_end leaves such a recipe as it is.
     for_fine_tuning: bool = field(default=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -250,25 +252,40 @@ def as_recipe(recipe: object) -> Recipe:
     return PRESETS[recipe]
 
 
-def end_to_end(recipe: Recipe) -> Recipe:
-    """One of our recipes for frozen features, turned into one that fine-tunes a backbone.
+# Our recipe for fine-tuning, which was chosen on validation data: see docs/fine-tuning.md.
+FINE_TUNING: dict[str, Any] = {
+    "lambda_concept": 10,
+    "epochs": 8,
+    "batch_size": 32,
+    "lr": 1e-3,
+    "backbone_lr": 3e-4,
+    "weight_decay": 0.05,
+    "smallest_crop": 0.5,
+    "frozen_fraction": 0.25,
+    "first_size": 128,
+    "check_every": 2,
+    "cpu_bf16": True,
+    "for_fine_tuning": True,
+}
+FINE_TUNING_BY_MODEL: dict[str, dict[str, Any]] = {
+    "hybrid": {"residual": 512, "predictor_lr": 0.06},
+    "blackbox": {"residual": 512, "lambda_concept": 0},
+}
 
-    What makes the recipe differ from the others stays as it is. The `author_` presets need no such
-    change.
+
+def end_to_end(recipe: Recipe | str) -> Recipe:
+    """A recipe for frozen features, turned into one that fine-tunes a backbone.
+
+    Only the settings that still have their default values change. A recipe that is already for
+    fine-tuning, as the `author_` presets are, stays as it is.
     """
     recipe = as_recipe(recipe)
-    fast = recipe.predictor_lr >= Recipe().predictor_lr
-    return replace(
-        recipe,
-        optimizer="sgd",
-        schedule="constant",
-        lr=0.01,
-        predictor_lr=0.3 if fast else 0.01,
-        weight_decay=4e-6,
-        batch_size=64,
-        epochs=150,
-        patience=15,
-        lambda_concept=min(recipe.lambda_concept, 5),
-        balance_concepts=True,
-        for_fine_tuning=True,
-    )
+    if recipe.for_fine_tuning:
+        return recipe
+    default = Recipe(model=recipe.model)
+    ours = FINE_TUNING | FINE_TUNING_BY_MODEL.get(recipe.model, {})
+    changes = {name: ours[name] for name in ours if getattr(recipe, name) == getattr(default, name)}
+    # At a ResNet's rate a transformer forgets what it knew, but a rate of the user's own stands.
+    if "backbone_lr" in changes and recipe.transformer_factor == 1:
+        changes["transformer_factor"] = 0.1
+    return replace(recipe, **changes)

@@ -40,7 +40,7 @@ PASS_AN_INSTANCE = (
 UNREADABLE = (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError)
 SIMPLE = (type(None), bool, int, float, str)
 PARTS = ("model", "optimizer", "schedule", "scaler")  # of a Trainer: each has a state_dict
-VARIABLES = ("epoch", "steps", "best_score", "checks_since_best", "best_weights")
+VARIABLES = ("epoch", "steps", "first_loss", "best_score", "checks_since_best", "best_weights")
 
 
 def save(model: nn.Module, path: str | os.PathLike[str], data: Dataset | None = None) -> None:

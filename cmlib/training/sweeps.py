@@ -86,6 +86,7 @@ def _epoch_seconds(job: Job) -> float:
         size = min(size, max(TIMED_VALUES // job.data.train.x[0].numel(), 2))
     batch = job.data.train[:size].to(device)
     model = job.untrained(pretrained=False).to(device).train()
+    model.get_submodule("encoder").growth_left = 0.5  # type: ignore[assignment]  # as it is halfway
     trainer = Trainer(model, batch, batch, job.recipe, stages(job.recipe)[0])
     with seeded(0, device):
         for _ in range(2):  # the first pass warms up

@@ -144,3 +144,19 @@ def test_auc_matches_scikit_learn_with_ties_and_missing_labels(small):
     c[:50, 1], c[:, 2] = torch.nan, 1
     expected = [roc_auc_score(c[:, 0], scores[:, 0]), roc_auc_score(c[50:, 1], scores[50:, 1])]
     assert column_auc(scores, c) == pytest.approx([*expected, torch.nan], nan_ok=True)
+
+
+@pytest.mark.parametrize("preset", ["hybrid_lint", "independent", "cem_plain"])
+def test_a_fit_whose_loss_explodes_but_stays_finite_is_stopped(small, preset):
+    with pytest.raises(cmlib.InputError, match=r"diverged: the loss began at .* loss was \d"):
+        cmlib.train(small, replace(cmlib.PRESETS[preset], lr=3, epochs=10))
+
+
+@pytest.mark.parametrize("preset", ["blackbox", "logit", "independent_hard"])
+def test_a_fit_that_only_overfits_is_not_called_diverged(preset):
+    generator = torch.Generator().manual_seed(0)
+    x, c = torch.randn(200, 100, generator=generator), torch.rand(200, 9, generator=generator)
+    noise = cmlib.make_dataset(x, c[:, 1:].round(), c[:, 0] > 0.5)
+    recipe = replace(cmlib.PRESETS[preset], dropout=0, hidden=64, epochs=50)
+    first, *_, last = cmlib.train(noise, recipe).card.history
+    assert last["training_loss"] < first["training_loss"] / 10

@@ -69,7 +69,7 @@ def test_every_kind_of_method_is_compared_alike(small):
         ((Unchanged, Recipe(model="cem")), {}, "builds a CEM, which Unchanged is not"),
         ((cmlib.ConceptModel(), QUICK), {}, "class and not a model"),
         (lambda width: Own(width), {}, r"must take \(data, recipe\) or nothing"),
-        (replace(QUICK, lr=1e30), {"seeds": 1}, "'mine', seed 0: The loss became"),
+        (replace(QUICK, lr=1e30), {"seeds": 1}, "'mine', seed 0: Training diverged"),
         (QUICK, {"split": "valid"}, "Unknown split 'valid'"),
         *((QUICK, {"seeds": s}, "seeds must be a count") for s in ("42", 2.5, [1, "2"], None, 0)),
     ],

@@ -96,7 +96,7 @@ def test_a_damaged_checkpoint_starts_again_and_a_strangers_file_is_kept(small, i
 )
 def test_fine_tuning_goes_on_by_itself(pictures, cache, monkeypatch, name, killed_at, epochs):
     monkeypatch.setattr("cmlib.training.jobs.CHECKPOINT_SECONDS", 0)
-    job = Job(pictures, replace(cmlib.end_to_end(name), epochs=4), device="cpu")
+    job = Job(pictures, replace(cmlib.end_to_end(name), epochs=4, check_every=1), device="cpu")
     whole = job.result().state_dict()
     job.path.unlink()
     validate, calls = Trainer.validate, []

@@ -23,10 +23,10 @@ QUICK = Recipe(hidden=16, epochs=2)
 def test_a_job_array_fills_the_cache_and_a_failure_can_be_rerun_alone(small, monkeypatch, capsys):
     pytest.importorskip("submitit")
     monkeypatch.setenv(cluster.SLURM, "cluster=local timeout_min=5")
-    with pytest.raises(InputError, match="(?s)1 of 2 fits failed.*The loss became") as error:
+    with pytest.raises(InputError, match="(?s)1 of 2 fits failed.*Training diverged") as error:
         cmlib.compare(small, {"tame": QUICK, "wild": replace(QUICK, lr=1e30)}, 1, device="cpu")
     assert main(["fit", re.search(r"cmlib fit (\S+)", str(error.value))[1]]) == 2
-    assert "The loss became" in capsys.readouterr().err
+    assert "Training diverged" in capsys.readouterr().err
 
     here = cmlib.train(small, QUICK, device="cpu", cache=False)
     monkeypatch.setattr("cmlib.training.jobs.fit", None)  # so that it must come from the cache

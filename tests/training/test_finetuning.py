@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw
 
 import cmlib
 from cmlib import PRESETS, end_to_end
+from cmlib.core.recipe import make_optimizer
 from cmlib.course.study import Study
 from cmlib.data.backbones import PAPER_BACKBONE, load_backbone
 from cmlib.data.features import frozen_features
@@ -18,7 +19,7 @@ from cmlib.training.jobs import Job
 
 def quick(name, epochs=2):
     recipe = PRESETS[name] if name.startswith("author") else end_to_end(PRESETS[name])
-    return replace(recipe, epochs=epochs, warmup_epochs=0)
+    return replace(recipe, epochs=epochs, warmup_epochs=0, frozen_fraction=0)
 
 
 def test_photos_are_decoded_once_in_the_order_of_the_table(folder, pictures, cache, monkeypatch):
@@ -140,3 +141,67 @@ def test_the_manuals_sample_trains_what_the_paper_profile_trains(folder, picture
         (data.fingerprint, study.presets[name])
         for name in ("author_hybrid_lint", "author_independent")
     ]
+
+
+def test_end_to_end_changes_only_the_settings_that_have_their_defaults():
+    mine = {"epochs": 3, "lr": 2e-3, "batch_size": 8, "residual": 4, "lambda_concept": 20}
+    recipe = end_to_end(cmlib.Recipe(**mine))
+    assert mine.items() <= vars(recipe).items()
+    assert (recipe.backbone_lr, recipe.frozen_fraction) == (3e-4, 0.25)
+    assert end_to_end("hybrid_plain").lambda_concept == 1
+    assert end_to_end("dnn_lint").lambda_concept == end_to_end("blackbox").lambda_concept == 0
+    assert end_to_end("author_hybrid") == PRESETS["author_hybrid"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_control_differs_in_the_same_one_setting_when_it_is_fine_tuned():
+    tuned = {name: end_to_end(name) for name in PRESETS}
+    assert replace(tuned["hybrid_lint"], lambda_int=0) == tuned["hybrid_tuned"]
+    assert replace(tuned["cem_lint"], lambda_int=0) == tuned["cem_plain"]
+    assert replace(tuned["cem_randint"], randint=0) == tuned["cem_plain"]
+
+
+def test_the_first_layers_stay_frozen_and_the_pictures_grow_to_their_full_size(folder, pictures):
+    data = cmlib.load_dataset(folder, "tiny", images=True, image_size=112)
+    recipe = end_to_end(cmlib.Recipe(model="sequential", epochs=4, first_size=16))
+    model, sizes = Job(data, recipe).untrained(), {True: [], False: []}
+    network, before = model.encoder.network, Job(data, recipe).untrained().encoder.network
+    network.register_forward_pre_hook(lambda m, x: sizes[m.training].append(x[0].shape[-1]))
+    cmlib.fit(model, data, recipe)
+    # Each epoch has 8 batches. In the second stage g is frozen, so f learns from the full size.
+    assert sizes[True][::8] == [16, 48, 80, 112] + [112] * 4 and set(sizes[False]) == {112}
+    assert torch.equal(network[0].weight, before[0].weight)
+    assert not torch.equal(network[1].weight, before[1].weight)
+
+
+@pytest.mark.slow
+def test_a_backbone_that_takes_one_size_only_gets_that_size():
+    assert not load_backbone("vit_tiny_patch16_224", pretrained=False).any_size
+    assert load_backbone("resnet18", pretrained=False).any_size
+
+
+@pytest.mark.parametrize(
+    ("layer", "own", "rate"),
+    [
+        ("BatchNorm1d", {}, 3e-4),
+        ("LayerNorm", {}, 3e-5),
+        ("LayerNorm", {"backbone_lr": 1e-4}, 1e-4),
+    ],
+)
+def test_a_transformer_learns_more_slowly_unless_the_user_set_its_rate(layer, own, rate):
+    model = torch.nn.ModuleDict({"encoder": getattr(torch.nn, layer)(4)})
+    groups = make_optimizer(model, end_to_end(cmlib.Recipe(**own))).param_groups
+    assert [group["lr"] for group in groups if group["params"]] == [pytest.approx(rate)]
+
+
+def test_cudnn_tunes_its_convolutions_during_a_fit_only(pictures, fit_watched):
+    seen = []
+    fit_watched(pictures, quick("joint", 1), lambda *_: seen.append(torch.backends.cudnn.benchmark))
+    assert seen == [True] and not torch.backends.cudnn.benchmark
+
+
+def test_progress_is_written_as_lines_where_there_is_no_terminal(pictures, capsys, monkeypatch):
+    monkeypatch.setattr("cmlib.progress.LOG_SECONDS", 0)
+    cmlib.train(pictures, quick("joint", 3))
+    lines = [line for line in capsys.readouterr().err.split("\n") if "joint, seed 0" in line]
+    assert [re.search(r"(\d)/3", line)[1] for line in lines] == ["0", "1", "2", "3"]

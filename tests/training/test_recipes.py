@@ -91,7 +91,7 @@ def test_the_backbone_waits_five_epochs_and_then_learns_slowly(pictures, fit_wat
         ({"class_weights": "equal"}, "class_weights must be"),
         ({"class_weights": [1, 2]}, "has 2 numbers for 128 classes"),
         ({"model": "joint", "lambda_decorrelate": 1}, "needs a model with a shared residual"),
-        ({"lr": 1e30}, "epoch 1. Lower lr"),
+        ({"lr": 1e30}, "epoch 1 the training loss was nan. Lower lr"),
     ],
 )
 def test_a_bad_recipe_is_refused(small, settings, message):
