@@ -14,23 +14,17 @@ from typing import Any
 import pandas as pd
 
 import cmlib
-from cmlib.evaluation.comparison import scored
-from cmlib.training.jobs import Job
-from cmlib.training.sweeps import train_all
 
 SETTINGS = [*product([256], (0.1, 0.3, 0.5), (8, 15)), (512, 0.5, 60)]
 SCORES = ["accuracy", "full_intervention_accuracy"]
 
 
 def on_validation(data: cmlib.Dataset, names: list[str], settings: list[Any]) -> pd.DataFrame:
-    jobs = {}
-    for (hidden, dropout, epochs), name, seed in product(settings, names, (0, 1)):
+    recipes = {}
+    for (hidden, dropout, epochs), name in product(settings, names):
         changes = {"hidden": hidden, "dropout": dropout, "epochs": epochs}
-        jobs[f"{name}| {changes}", seed] = Job(
-            data, replace(cmlib.PRESETS[name], seed=seed, **changes)
-        )
-    fits = train_all(jobs)
-    results = scored(fits, data, split="val").results
+        recipes[f"{name}| {changes}"] = replace(cmlib.PRESETS[name], **changes)
+    results = cmlib.compare(data, recipes, 2, split="val").results
     results[["model", "setting"]] = results["model"].str.split("|", expand=True)
     return 100 * results.pivot_table(SCORES, "setting", "model")
 

@@ -12,9 +12,6 @@ from dataclasses import replace
 import pandas as pd
 
 import cmlib
-from cmlib.evaluation.comparison import scored, summarise
-from cmlib.training.jobs import Job
-from cmlib.training.sweeps import train_all
 
 SEEDS = (0, 1)
 COLUMNS = ["concept_auc", "accuracy", "full_intervention_accuracy"]
@@ -30,9 +27,7 @@ NEIGHBOURS = {
 
 
 def on_validation(data: cmlib.Dataset, recipes: dict[str, cmlib.Recipe]) -> pd.DataFrame:
-    jobs = {(name, seed): replace(r, seed=seed) for name, r in recipes.items() for seed in SEEDS}
-    fits = train_all({key: Job(data, recipe) for key, recipe in jobs.items()})
-    return summarise(scored(fits, data, split="val").results, COLUMNS)
+    return cmlib.compare(data, recipes, SEEDS, split="val").summary(COLUMNS)
 
 
 def main(source: str, backbone: str | None = None) -> None:

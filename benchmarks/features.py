@@ -53,12 +53,16 @@ def one_fit(data: Dataset) -> Iterator[str]:
     yield f"geometric mean: train {means[0]:.2f}x, fit {means[1]:.2f}x"
 
 
+def _trained(jobs: dict) -> dict:
+    return dict(train_all(jobs))
+
+
 def sweep(data: Dataset) -> Iterator[str]:
     data = data.incomplete()
     recipes = [replace(r, seed=seed, epochs=30) for seed in range(6) for r in RECIPES.values()]
     (theirs, ours), (peers, models) = in_turn(
         lambda: [_peer(data, recipe) for recipe in recipes],
-        lambda: train_all({("", i): Job(data, r, device="cpu") for i, r in enumerate(recipes)}),
+        lambda: _trained({("", i): Job(data, r, device="cpu") for i, r in enumerate(recipes)}),
         rounds=1,
     )
     right = statistics.mean(accuracy(model(data.test.x), data.test.y) for model in models.values())
@@ -109,5 +113,5 @@ def gpu_small_fits(_: Dataset) -> Iterator[str]:
         {("", i): Job(data, r, device=device) for i, r in enumerate(recipes)}
         for device in ("cpu", "cuda")
     ]
-    (cores, gpu), _ = in_turn(*(partial(train_all, jobs) for jobs in sweeps), rounds=1)
+    (cores, gpu), _ = in_turn(*(partial(_trained, jobs) for jobs in sweeps), rounds=1)
     yield f"12 fits: {cores:.1f} s on {loky.cpu_count()} cores, and {gpu:.1f} s on the GPU"

@@ -15,11 +15,9 @@ import torch
 
 import cmlib
 from cmlib.core.interface import Split
-from cmlib.course import experiments, sizing
+from cmlib.course import sizing
 from cmlib.course.profiles import get_profile
 from cmlib.data.aviary import aviary
-from cmlib.training.jobs import Job
-from cmlib.training.sweeps import train_all
 
 WIDTHS, PENALTIES = (4, 8, 32, 128), (100, 1000, 10_000)
 
@@ -33,14 +31,17 @@ def without_its_test_split(data: cmlib.Dataset) -> cmlib.Dataset:
 
 
 def scores(data: cmlib.Dataset) -> pd.DataFrame:
-    data, jobs = without_its_test_split(data), {}
+    data, recipes = without_its_test_split(data), {}
     for width, penalty in product(WIDTHS, PENALTIES):
         recipe = cmlib.PRESETS["hybrid_decorrelated"]
         recipe = replace(recipe, residual=width, lambda_decorrelate=penalty)
-        recipe = sizing.sized(recipe, data, get_profile("laptop"))
-        jobs[f"{width} units, penalty {penalty}", 0] = Job(data, recipe)
-    fits = train_all(jobs)
-    table = experiments.holds_and_reads(fits, replace(data, val=data.val[:0]))
+        recipes[f"{width} units, penalty {penalty}"] = sizing.sized(
+            recipe, data, get_profile("laptop")
+        )
+    models = {name: [cmlib.train(data, recipe)] for name, recipe in recipes.items()}
+    table = cmlib.compare(
+        replace(data, val=data.test), models, 1, split="val", measures=True
+    ).results
     return table.set_index("model")[["share", "accuracy", "full_intervention_accuracy"]]
 
 

@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _FOLDERS = ("core", "models", "data", "training", "evaluation", "measures", "display")
 _EXPORTS = {
@@ -20,7 +20,7 @@ _EXPORTS = {
     "training.fitting": ["fit"],
     "training.jobs": ["train"],
     "training.saving": ["load", "save"],
-    "evaluation.curves": ["intervention_curve"],
+    "measures.curves": ["intervention_curve"],
     "evaluation.comparison": ["compare"],
     "evaluation.prediction": ["predict"],
     "measures.audit": ["audit"],

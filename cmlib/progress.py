@@ -44,4 +44,6 @@ def progress(what: str, items: Iterable[Any] | None = None, **options: Any) -> A
             return _CellBar(items, what, leave=False, delay=1, **options)
         if sys.stderr.isatty():
             return tqdm.tqdm(items, what, leave=False, delay=1, **options)
-    return _LogBar(items, what, leave=False, delay=LOG_SECONDS, mininterval=LOG_SECONDS, **options)
+    return _LogBar(
+        items, what, leave=False, delay=LOG_SECONDS, mininterval=LOG_SECONDS, miniters=1, **options
+    )

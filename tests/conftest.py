@@ -48,12 +48,6 @@ def shared_cache(cache, tmp_path_factory, worker_id, monkeypatch):
     monkeypatch.setenv("CMLIB_CACHE", str((own if worker_id == "master" else own.parent) / "cache"))
 
 
-@pytest.fixture(autouse=True)
-def cli_in_one_process(monkeypatch):
-    """Spares each call of `main` an import of torch. cli/ also runs the real command."""
-    monkeypatch.setattr("cmlib.cli.run._apart", lambda call, *arguments: call(*arguments))
-
-
 @pytest.fixture(scope="session")
 def small():
     return aviary(sizes=(600, 200, 300))

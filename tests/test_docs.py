@@ -70,21 +70,23 @@ def test_the_readme_repeats_the_results_on_frozen_features():
 
 
 def test_the_readme_repeats_the_fine_tuned_table():
-    results = pd.read_csv(ROOT / "figures" / CUB_FINE_TUNED / "main_results.csv")
+    evidence = pd.read_csv(ROOT / "figures" / CUB_FINE_TUNED / "evidence.csv")
+    results = evidence.query("recipe == 'author' and reading == 'trained'")
     readme = PAGES[0].read_text("utf-8")
+    assert len(results) == 4
     for row in (100 * results.select_dtypes("float")).itertuples():
         assert f"| {row.accuracy:.1f} | {row.accuracy_low:.1f}–{row.accuracy_high:.1f} |" in readme
         assert f"| {row.full_intervention_accuracy:.1f} | {row.concept_auc:.1f} " in readme
 
 
 @pytest.mark.parametrize(
-    ("name", "label"), [("author_hybrid", "Hybrid"), ("author_hybrid_lint", "Hybrid + L_int")]
+    ("role", "label"), [("hybrid_tuned", "Hybrid"), ("hybrid_lint", "Hybrid + L_int")]
 )
-def test_the_manual_repeats_the_conditions_of_the_fine_tuned_hybrids(name, label):
-    table = pd.read_csv(ROOT / "figures" / CUB_FINE_TUNED / "conditions.csv")
-    means = table[table["model"] == name].groupby("residual").mean(numeric_only=True)
-    after, before = means.loc["trained"], means.loc["untrained"]
+def test_the_manual_repeats_the_conditions_of_the_fine_tuned_hybrids(role, label):
+    evidence = pd.read_csv(ROOT / "figures" / CUB_FINE_TUNED / "evidence.csv")
+    rows = evidence.query("recipe == 'author' and role == @role").set_index("reading")
+    after, before = rows.loc["trained"], rows.loc["untrained residual"]
     cells = [f"{after[key]:.0%} ({before[key]:.0%})" for key in ("kept", "share")]
     row = " | ".join([label, *cells, f"{after.follows_slots:.0%}"])
     assert f"| {row} |" in (ROOT / "docs" / "paper.md").read_text("utf-8")
-    assert (table["relative_verdict"] == "pass").all() and (table["verdict"] == "untestable").all()
+    assert set(rows["sufficiency"]) == {"pass"} and set(rows["sufficiency_test"]) == {"relative"}

@@ -80,9 +80,9 @@ def test_it_learns_with_the_data_kept_there_or_sent_in_batches(device, small, mo
 
 
 def test_a_chapters_model_leaves_nothing_there_and_can_be_moved_there(device, pictures):
-    study = Study("test", pictures, "paper", device, "", n_seeds=1, epochs=2)
+    study = Study("test", pictures, profile="paper", device=device, n_seeds=1, epochs=2)
     model = cmlib.train(pictures, study.presets["hybrid_lint"], device=device)
-    study.record({("hybrid", 0): model})
+    study.compare({"hybrid": [model]})
     assert model(pictures.test.x).is_cpu and model.encoder.mean.is_cpu
     here = cmlib.intervention_curve(model, pictures)
     pd.testing.assert_frame_equal(cmlib.intervention_curve(model.to(device), pictures), here)

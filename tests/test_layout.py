@@ -12,8 +12,8 @@ from cmlib.storage import PACKAGE
 FOLDERS = [
     "cli",
     "course",
-    "measures",
     "evaluation",
+    "measures",
     "display",
     "training",
     "data",
@@ -35,7 +35,7 @@ def test_a_folder_imports_only_from_below(folder):
     [
         ("InputError", "torch"),
         ("intervention_loss", "pandas matplotlib ipywidgets cmlib.data cmlib.training"),
-        ("compare", "matplotlib ipywidgets sklearn pooch cmlib.course cmlib.measures"),
+        ("compare", "matplotlib ipywidgets sklearn pooch cmlib.course"),
     ],
 )
 def test_a_name_imports_only_what_it_needs(name, unneeded):

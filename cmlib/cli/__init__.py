@@ -12,6 +12,7 @@ from cmlib.errors import ChapterError, InputError
 
 FUNCTIONS = {
     "run": "cmlib.cli.run:run",
+    "add": "cmlib.cli.agreement:add_runs",
     "index": "cmlib.cli.index:write_index",
     "init": "cmlib.cli.chapters:copy_chapters",
     "site": "cmlib.cli.site:build_site",
@@ -51,7 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     option("--concepts", nargs="+", metavar="NAME", help="the concepts, or groups of them, to use")
     option("--label", metavar="COLUMN", help="the folder's column of classes (default: label)")
     option("--image", metavar="COLUMN", help="the folder's column of photos (default: image)")
-    option("--profile", help="smoke, laptop (default) or paper")
+    option("--profile", help="smoke, laptop (default), finetune or paper")
     option("--device", help="auto (default), cpu, cuda or mps")
     option("--out", metavar="DIR", help="for figures (default: figures/<dataset>[-<backbone>])")
     option("--notebooks", type=Path, metavar="DIR", help="run your own copies of the chapters")
@@ -59,6 +60,10 @@ def _parser() -> argparse.ArgumentParser:
     option = run.add_mutually_exclusive_group().add_argument
     option("--gpus", metavar="0,1,...", help="train one fit on each of these GPUs at a time")
     option("--slurm", metavar="'NAME=VALUE ...'", help="train the fits as Slurm job arrays")
+
+    option = command("add", help="add the fits of other runs to a folder of results").add_argument
+    option("folder", type=Path, metavar="DIR")
+    option("sources", nargs="*", type=Path, metavar="OTHER")
 
     option = command("index", help="write the claims ledger and figure index").add_argument
     option("folder", nargs="?", type=Path, default=Path("figures"), metavar="DIR")

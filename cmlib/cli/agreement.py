@@ -1,54 +1,92 @@
-"""Whether a run agrees with ours. It may replace the committed tables, so REFERENCE has their gist."""
+"""How a run stands to others: whether it agrees with ours, and whether it may join a folder."""
 
-import json
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from statistics import mean
 
 import pandas as pd
 
-from cmlib.course.outputs import Record, read_provenance, read_verdicts
-from cmlib.storage import digest
+from cmlib.course import ledger
+from cmlib.course.evidence import KEYS, Evidence, add_evidence, latest, merged, read_evidence
+from cmlib.course.figures import drawings
+from cmlib.course.outputs import write_provenance
+from cmlib.errors import InputError
+from cmlib.training.recipes import Recipe
 
-REFERENCE = Path(__file__).with_name("reference.json")  # `make reference` rewrites it
+# A run may replace the committed evidence, so `make reference` keeps a copy of it here.
+REFERENCE = Path(__file__).with_name("reference")
 HEADLINES = ["accuracy", "full_intervention_accuracy", "intervention_auc", "concept_auc"]
-PLACES = ("device", "out", "saved")  # these parameters say where, and not what
+SETTINGS = ["dataset", "backbone", "profile", "image_size", *vars(Recipe())]
+OUR_COPIES = {"cub": "cub2011", "cub-cropped": "cub2011"}  # the official archive, and our crops
 
 
-def summary(folder: Path, chapter: str) -> Record:
-    """What a chapter was run with, its verdicts, and its headline percentages for each seed."""
-    record, numbers = read_provenance(folder)[chapter], {}
-    settings = {k: v for k, v in record["parameters"].items() if k not in PLACES}
-    settings |= {"chapter": chapter, "backbone": record["backbone"], "changed": record["changed"]}
-    # Machines round features differently, so data is known by its name and its concepts' names.
-    settings["dataset"] = [record["dataset"], digest(record["concepts"])]
-    if "main_results" in record["figures"]:
-        table = pd.read_csv(folder / "main_results.csv").melt("model", HEADLINES).dropna()
-        for (model, column), values in table.groupby(["model", "variable"])["value"]:
-            numbers[f"{column} of {model}"] = (100 * values).round(2).tolist()
-    rows = [row for row in read_verdicts(folder) if row["chapter"] == chapter]
-    verdicts = {f"{row['claim']} (recipe: {row['recipe']})": row["verdict"] for row in rows}
-    return {"settings": settings, "verdicts": verdicts, "numbers": numbers}
+def agreement(folder: Path, since: str) -> Iterator[str]:
+    """A few lines on the fits that joined the folder after this time, beside the same fits of ours."""
+    here, ours = read_evidence(folder), read_evidence(REFERENCE)
+    if not here or (new := here["fits"].query("time >= @since and profile != 'smoke'")).empty:
+        return
+    pairs = _matchable(new).merge(_matchable(ours["fits"]), on="match", suffixes=("", "_ours"))
+    if pairs.empty:
+        yield "Not compared: we have no run with this data, these concepts and one of these seeds."
+        return
+    yield f"Compared with our own run, on seeds {', '.join(map(str, sorted(set(pairs['seed']))))}."
+    if differences := _differences(pairs, "ours"):
+        yield f"  The two differ in {differences}."
+
+    found, expected = _verdicts(here, pairs["fit"]), _verdicts(ours, pairs["fit_ours"])
+    differing = [name for name in expected if found.get(name) != expected[name]]
+    yield f"{len(expected) - len(differing)} of {len(expected)} verdicts match ours."
+    for name in differing:
+        yield f"  {name} is “{found.get(name, 'not judged')}” here, and “{expected[name]}” in ours."
+
+    means = 100 * pairs.groupby("model").mean(numeric_only=True)
+    gaps = pd.concat({name: (means[name] - means[f"{name}_ours"]).abs() for name in HEADLINES})
+    name, model = gaps.idxmax()
+    yield (
+        f"The largest gap is {gaps.max():.2f} points, in the {name} of {model}: "
+        f"{means[name][model]:.2f}% here, and {means[f'{name}_ours'][model]:.2f}% in ours."
+    )
 
 
-def agreement(folder: Path, chapters: Collection[str]) -> Iterator[str]:
-    """A few lines on the chapters that were just run. The folder's other tables may be our own."""
-    reference, verdicts, numbers, unlike = json.loads(REFERENCE.read_bytes()), [], [], []
-    for new in (summary(folder, name) for name in read_provenance(folder) if name in chapters):
-        if ours := next((each for each in reference if each["settings"] == new["settings"]), None):
-            verdicts += [(k, new["verdicts"].get(k), v) for k, v in ours["verdicts"].items()]
-            both = new["numbers"].keys() & ours["numbers"].keys()
-            numbers += [(k, mean(new["numbers"][k]), ours["numbers"][k]) for k in both]
-        else:
-            unlike.append(new["settings"]["chapter"][:2])
-    if verdicts:
-        differing = [(name, here, there) for name, here, there in verdicts if here != there]
-        yield f"{len(verdicts) - len(differing)} of {len(verdicts)} verdicts match our committed ones."
-        for name, here, there in differing:
-            yield f"  {name} is “{here or 'not judged'}” here, and “{there}” in ours."
-    if numbers:
-        gap, name, here, seeds = max((abs(x - mean(seeds)), k, x, seeds) for k, x, seeds in numbers)
-        yield f"The largest gap in the main table is {gap:.2f} points, in the {name}."
-        yield f"  It is {here:.2f}% here, and our seeds gave {', '.join(map(str, sorted(seeds)))}."
-    if unlike:
-        yield f"Not compared, as no run of ours has this data and these settings: {', '.join(unlike)}."
+def _matchable(fits: pd.DataFrame) -> pd.DataFrame:
+    """Two fits `match` if they are one model and seed, on one data set, both fine-tuned or neither."""
+    same = fits[["dataset", "concepts", "recipe", *KEYS[1:]]].replace({"dataset": OUR_COPIES})
+    return fits.assign(
+        match=list(same.assign(tuned=fits["image_size"] > 0).itertuples(False, None))
+    )
+
+
+def _differences(pairs: pd.DataFrame, other: str) -> str:
+    """The settings in which a pair of rows differs. The second row's columns end in `_ours`."""
+    words = []
+    for name in [name for name in SETTINGS if f"{name}_ours" in pairs]:
+        both = pairs[[name, f"{name}_ours"]].dropna().to_numpy()
+        for here, there in both[both[:, 0] != both[:, 1]][:1]:
+            words.append(f"{name} ({here} here, and {there} in {other})")
+    return "; ".join(words)
+
+
+def _verdicts(evidence: Evidence, fits: pd.Series) -> dict[str, str]:
+    """From these fits alone."""
+    evidence = evidence | {"fits": evidence["fits"][evidence["fits"]["fit"].isin(fits)]}
+    rows = ledger.verdicts(evidence, list(drawings(evidence)))
+    return {f"{row['claim']} (recipe: {row['recipe']})": row["verdict"] for row in rows}
+
+
+def add_runs(folder: Path, sources: list[Path]) -> None:
+    """`cmlib add`: the sources' fits join the folder's own, which all stay, and are then published."""
+    parts = {path: read_evidence(path) for path in [*sources, folder]}
+    for path, part in parts.items():
+        if not part:
+            raise InputError(
+                f"{path} has no unedited evidence.csv. Chapters 04 to 06 and 09 write it."
+            )
+    evidence = merged(*({**p, "fits": latest(p["fits"])} for p in parts.values()))
+    if len(strangers := evidence["fits"].drop(latest(evidence["fits"]).index)):
+        pairs = strangers.merge(latest(evidence["fits"]), "cross", suffixes=("", "_ours"))
+        cause = _differences(pairs.query("model == model_ours"), "the other") or "their data"
+        raise InputError(f"These are different runs, so nothing was added. They differ in {cause}.")
+    write_provenance(folder, {})
+    add_evidence(folder, evidence)
+    ledger.publish(folder)
+    added = len(evidence["fits"]) - len(latest(parts[folder]["fits"]))
+    print(f"Added {added} fit(s) to {folder}, and brought its figures and verdicts up to date.")

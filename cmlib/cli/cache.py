@@ -12,11 +12,11 @@ from cmlib.storage import cache_dir, remove
 KEY = "[0-9a-f]{24}"
 SLURM = r"jobs/slurm/\d+(_\d+)*_(log\.(out|err)|(result|submitted)\.pkl|submission\.sh)"
 PARTS = {  # what each part holds, and the paths of its entries
-    "fits": ("trained models and checkpoints", rf"fits/.+-{KEY}(\.safetensors|\.unfinished)?"),
-    "measures": ("estimates in bits, and exact values", rf"measures/.+-{KEY}.*\.(json|npy)"),
+    "fits": ("trained models and checkpoints", rf"fits/.+-{KEY}"),
+    "measures": ("estimates in bits, and exact values", rf"measures/.+-{KEY}\.(json|npy)"),
     "features": ("what backbones made of photos and texts", rf"features/{KEY}\.npy"),
     "images": ("photos, decoded for fine-tuning", rf"images/{KEY}\.u8"),
-    "jobs": ("job files and logs", rf"jobs/(.+-)?{KEY}\.(job|log|npy|pt)|{SLURM}|locks/{KEY}"),
+    "jobs": ("job files and logs", rf"jobs/.+-{KEY}\.(job|log|pt)|{SLURM}|locks/{KEY}"),
     "cub": ("the official CUB, downloaded and unpacked", rf"cub/{KEY}|{re.escape(cub.ARCHIVE)}"),
     "cebab": ("CEBaB, downloaded", re.escape(cebab.ARCHIVE)),
 }

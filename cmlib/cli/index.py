@@ -3,38 +3,38 @@
 import re
 import shlex
 from collections.abc import Iterator
-from itertools import groupby
 from pathlib import Path
 from urllib.parse import quote
 
-from cmlib.course import outputs
-from cmlib.course.claims import CLAIMS, VERDICTS
-from cmlib.course.ledger import OTHER_FIGURES
+from cmlib.course import ledger, outputs
+from cmlib.course.claims import CLAIMS
+from cmlib.course.evidence import read_evidence
+from cmlib.course.figures import RECIPES, drawings
 from cmlib.course.outputs import PROVENANCE, Record
 from cmlib.course.profiles import FLAGS, STANDARD
 from cmlib.errors import InputError
 
+CUB = r"cub(2011)?\b"  # the start of the name of a folder on the paper's data
 MARK = "`cmlib index` writes this page"
 INTRODUCTION = f"""\
 # The ledger
 
-{MARK} from the folders beside it. It gives a verdict on the paper's claims, on its hypothesis and on
-two questions of our own. The rules are ours, and several are thresholds on the size of an effect.
+{MARK} from the folders beside it. It gives a verdict on each of the paper's claims, and on its
+hypothesis. The rules are ours, and several are thresholds on the size of an effect.
 Click a verdict for its rule, its numbers and its figure.
 
 `cub2011` is the paper's data, CUB-200-2011, as bounding-box crops. Its commands below use the official
 archive, and not [the crops behind our results](../docs/data.md#the-crops-behind-our-results-on-cub-200-2011).
-`cebab` is real restaurant reviews (Abraham et al., 2022), `digits` is built from real handwriting,
-and `aviary` is generated. Every backbone is frozen, unless its column says fine-tuned.
+`cebab` is real restaurant reviews (Abraham et al., 2022), and `aviary` is generated.
+Every backbone is frozen, unless its column says fine-tuned.
 
 - **Intervenable** has [one definition](../docs/glossary.md#intervenable) here and in the audit.
 - **Untestable** means that a test got one of its controls wrong, or that there was nothing to test.
 - **Relative** marks a verdict from [our relative test](../docs/measures.md#the-relative-tests),
-  where the paper's literal one is untestable. **Overshoots** marks one that passes by adding too much.
+  where the paper's literal one is untestable.
 - **Also without L_int** marks a claim that holds for the control too, so the loss is not its cause.
 - **†** marks a fragile verdict: moving the thresholds by a fifth, or one seed alone, changes it.
 """
-RECIPES = {"ours": "our recipe", "author": "the author's recipe"}
 
 
 def write_index(folder: Path) -> None:
@@ -50,28 +50,34 @@ def index_page(root: Path) -> str:
     folders = [p.parent for p in root.glob(f"*/{PROVENANCE}") if "--" not in p.parent.name]
     if not folders:
         raise InputError(f"{root} holds no folder of results. Make one with cmlib run.")
-    cub = {folder.name for folder in folders if folder.name.split("-")[0] in ("cub", "cub2011")}
-    folders.sort(key=lambda f: (f.name not in cub, "fine-tuned" not in f.name, f.name))
-    rows = [row | {"folder": f.name} for f in folders for row in outputs.read_verdicts(f)]
-    on_cub = _grid("CUB, the paper's data", [row for row in rows if row["folder"] in cub])
-    on_others = _grid("other data", [row for row in rows if row["folder"] not in cub])
-    parts = [INTRODUCTION, on_cub, on_others, "## The claims", *_claims(rows)]
+    folders.sort(key=lambda f: (not re.match(CUB, f.name), "fine-tuned" not in f.name, f.name))
+    # Each claim's verdicts, by run. An older folder may have claims that we no longer judge.
+    claims: dict[str, dict[str, Record]] = {key: {} for key in CLAIMS}
+    runs = []
+    for folder in folders:
+        for row in outputs.read_verdicts(folder):
+            runs.append(run := f"{folder.name}, {RECIPES[row['recipe']]}")
+            claims.setdefault(row["claim"], {})[run] = row | {"folder": quote(folder.name)}
+    claims = {key: rows for key, rows in claims.items() if rows}
+    parts = [INTRODUCTION, *_grid(claims, list(dict.fromkeys(runs))), *_claims(claims)]
     parts += ["## Every figure, with its table", *map(_figures, folders)]
-    return "\n\n".join(part.strip() for part in parts if part) + "\n"
+    return "\n\n".join(part.strip() for part in parts) + "\n"
 
 
-def _grid(data: str, rows: list[Record]) -> str:
-    cells = {(r["claim"], f"{r['folder']}, {RECIPES[r['recipe']]}"): _cell(r) for r in rows}
-    runs = list(dict.fromkeys(run for _, run in cells))
-    lines = [["", *runs], ["---"] * (1 + len(runs))]
-    for kind in VERDICTS:
-        lines.append([f"**{kind}**", *[""] * len(runs)])
-        for key, claim in CLAIMS.items():
-            if claim.kind == kind and any(row["claim"] == key for row in rows):
-                verdicts = [cells.get((key, run), "not judged") for run in runs]
-                lines.append([f"{key}. {claim.name}", *verdicts])
-    table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return f"## Verdicts on {data}\n\n{table}" if rows else ""
+def _title(key: str) -> str:
+    return f"{key}. {CLAIMS[key].name}" if key in CLAIMS else key
+
+
+def _grid(claims: dict[str, dict[str, Record]], runs: list[str]) -> Iterator[str]:
+    on_cub = [run for run in runs if re.match(CUB, run)]
+    others = [run for run in runs if run not in on_cub]
+    for data, own in {"CUB, the paper's data": on_cub, "other data": others}.items():
+        lines = [["", *own], ["---"] * (1 + len(own))]
+        for key, rows in claims.items():
+            lines.append([_title(key), *(_cell(rows.get(run), run) for run in own)])
+        if own:
+            yield f"## Verdicts on {data}"
+            yield "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def anchor(heading: str) -> str:
@@ -79,47 +85,46 @@ def anchor(heading: str) -> str:
     return re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-"))
 
 
-def _cell(row: Record) -> str:
-    notes = [word for word in ("relative", "overshoots") if word in row["ours"]]
-    holds = row["verdict"] in ("reproduced", "supported")
-    if holds and row.get("control", "").startswith(row["verdict"]):
-        notes.append("also without L_int")
-    heading = f"{row['claim']} on {row['folder']}"
-    text = f"[{row['verdict']}](#{anchor(heading)})" + (" †" if row.get("fragile") else "")
-    return f"{text} ({'; '.join(notes)})" if notes else text
+def _cell(row: Record | None, run: str) -> str:
+    if row is None:
+        return "not judged"
+    target = anchor(f"{row['claim']} on {run}")
+    text = f"[{row['verdict']}](#{target})" + (" †" if row.get("fragile") else "")
+    return f"{text} ({row['notes']})" if row.get("notes") else text
 
 
-def _claims(rows: list[Record]) -> Iterator[str]:
-    for key, claim in CLAIMS.items():
-        yield f"### {key}. {claim.name}"
-        for folder, own in groupby([r for r in rows if r["claim"] == key], lambda r: r["folder"]):
-            yield f"#### {key} on {folder}"  # a verdict's link leads here, so the rule is repeated
-            yield f"*{claim.paper}.* Our rule for “{VERDICTS[claim.kind][2]}”: {claim.rule}."
-            yield from map(_verdict, own)
-
-
-def _verdict(row: Record) -> str:
-    notes = {"Measured": "ours", "Control": "control", "† Fragile": "fragile"}
-    words = [f"With {RECIPES[row['recipe']]}: **{row['verdict']}**."]
-    words += [f"{label}: {row[name]}." for label, name in notes.items() if row.get(name)]
-    if table := row.get("figure"):
-        folder, chapter = quote(row["folder"]), row["chapter"]
-        words.append(f"[Chapter {int(chapter[:2])}](../notebooks/{chapter}.ipynb),")
-        if figure := OTHER_FIGURES.get((row["claim"], table), table):
-            words.append(f"[figure]({folder}/{figure}.png),")
-        words.append(f"[table]({folder}/{table}.csv).")
-    return " ".join(words)
+def _claims(claims: dict[str, dict[str, Record]]) -> Iterator[str]:
+    yield "## The claims"
+    for key, rows in claims.items():
+        yield f"### {_title(key)}"
+        for run, row in rows.items():
+            yield f"#### {key} on {run}"  # a verdict's link leads here, so the rule is repeated
+            yield f"*{row['paper']}.* Our rule: {row['rule']}."
+            words = [f"**{row['verdict'].capitalize()}.**", *ledger.details(row)]
+            if row.get("figure"):
+                words.append(
+                    "[Chapter {chapter:.2}](../notebooks/{chapter}.ipynb), "
+                    "[figure]({folder}/{figure}.png), [table]({folder}/{figure}.csv).".format_map(
+                        row
+                    )
+                )
+            yield " ".join(words)
 
 
 def _figures(folder: Path) -> str:
-    address, chapters = quote(folder.name), outputs.read_provenance(folder)
-    about = f"[{PROVENANCE}]({address}/{PROVENANCE}) names the data, seeds and versions."
-    if (folder / "claims.csv").exists():
-        about += f" [claims.csv]({address}/claims.csv) has the verdicts."
-    parts = [f"### {folder.name}", about, *(f"`` {text} ``" for text in outputs.remarks(folder))]
-    for chapter, record in chapters.items():
-        links = [f"[{n}]({address}/{n}.png) ([CSV]({address}/{n}.csv))" for n in record["figures"]]
-        parts.append(f"`` {_command(chapter, record, folder)} `` makes {', '.join(links)}.")
+    address = quote(folder.name)
+
+    def links(names: list[str]) -> str:
+        return ", ".join(f"[{n}]({address}/{n}.png) ([CSV]({address}/{n}.csv))" for n in names)
+
+    records = [n for n in (PROVENANCE, "evidence.csv", "claims.csv") if (folder / n).exists()]
+    about = ", ".join(f"[{name}]({address}/{name})" for name in records)
+    parts = [f"### {folder.name}", f"Its records: {about}."]
+    parts += [f"`` {text} ``" for text in ledger.remarks(folder)]
+    for chapter, record in outputs.read_provenance(folder).items():
+        parts.append(f"`` {_command(chapter, record, folder)} `` makes {links(record['figures'])}.")
+    if drawn := [drawing.name for drawing in drawings(read_evidence(folder))]:
+        parts.append(f"These are drawn from the evidence alone: {links(drawn)}.")
     return "\n\n".join(parts)
 
 

@@ -5,14 +5,13 @@ import json
 import logging
 import os
 import re
-import signal
 import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -20,17 +19,17 @@ import joblib
 import nbformat
 import papermill
 import psutil
-from joblib.externals import loky
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
 from cmlib.cli.agreement import agreement
 from cmlib.cli.chapters import Chapter, find_chapters
-from cmlib.course.outputs import remarks, replace_files, write_provenance
+from cmlib.course.ledger import remarks
+from cmlib.course.outputs import replace_files, write_provenance
 from cmlib.course.profiles import COMMON, OWN, STANDARD, checked, get_profile
+from cmlib.course.study import data_for
 from cmlib.errors import ChapterError, InputError, listed, unknown
 from cmlib.progress import HEADLESS
 from cmlib.storage import digest, safe_name
-from cmlib.training.workers import serve
 
 Parameters = dict[str, Any]
 Runs = dict[Chapter, Parameters]
@@ -55,21 +54,26 @@ def run(chapters: list[str], notebooks: Path | None, p: list[list[str]], **flags
         if lacking := sorted({"out", *given.keys() & COMMON.keys()} - own.keys()):
             raise InputError(f"The `parameters` cell of {chapter.path} must set {listed(lacking)}.")
         own |= checked({name: (own | given)[name] for name in own})
-        if own.get("profile") == "paper" and "image_size" not in own:
+        if _fine_tunes(own) and "image_size" not in own:
             del runs[chapter]
             if chapters or not runs:
-                raise InputError(f"The paper profile is for chapters 04 to 06, not {chapter.name}.")
-    runs = _apart(_prepare, runs, pairs)
+                raise InputError(
+                    f"The {own['profile']} profile is for chapters 04 to 06, not {chapter.name}."
+                )
+    _prepare(runs, pairs)
 
     # Your own chapters may depend on each other, and fine-tuning fills the machine.
-    profiles = {own["out"]: own.get("profile") for own in runs.values()}
-    alone = notebooks or any(map(os.environ.get, workers)) or "paper" in profiles.values()
+    alone = notebooks or any(map(os.environ.get, workers)) or any(map(_fine_tunes, runs.values()))
+    started = datetime.now(UTC).isoformat()
     run_all(runs, side_by_side=not alone)
-    for out, profile in profiles.items():
+    for out, profile in {own["out"]: own.get("profile") for own in runs.values()}.items():
         note = " (smoke profile: the numbers mean nothing)" if profile == "smoke" else ""
-        # We cannot tell what was edited in your own copies, so those are not compared with our run.
-        compared = agreement(Path(out), [] if notebooks else [chapter.name for chapter in runs])
-        print(f"Figures and tables are in {out}{note}", *remarks(Path(out)), *compared, sep="\n")
+        lines = [*remarks(Path(out)), *agreement(Path(out), started)]
+        print(f"Figures and tables are in {out}{note}", *lines, sep="\n")
+
+
+def _fine_tunes(parameters: Parameters) -> bool:
+    return bool(get_profile((STANDARD | parameters)["profile"]).image_size)
 
 
 def _parsed(pairs: Parameters, defaults: Parameters) -> Parameters:
@@ -85,45 +89,18 @@ def _parsed(pairs: Parameters, defaults: Parameters) -> Parameters:
     return checked(pairs, examples)
 
 
-def _apart(function: Callable[..., Runs], *arguments: object) -> Runs:
-    """Call in a short-lived process. This one only waits for kernels, and need not hold torch."""
-    pool = loky.ProcessPoolExecutor(1, initializer=serve, initargs=(os.getpid(),))
-    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # so the child ignores Ctrl-C at once
-    pool.submit(signal.signal, signal.SIGTERM, signal.default_int_handler)
-    child, future = pool.submit(os.getpid), pool.submit(function, *arguments)
-    signal.signal(signal.SIGINT, handler)
-    try:
-        return future.result()
-    except KeyboardInterrupt:
-        os.kill(child.result(), signal.SIGTERM)  # it then removes a half-finished download
-        wait([future], 10)
-        raise
-    finally:
-        pool.shutdown(kill_workers=True)
-
-
-def _prepare(runs: Runs, pairs: Parameters) -> Runs:
+def _prepare(runs: Runs, pairs: Parameters) -> None:
     """Load the data where errors and progress can be seen, and claim the output folders."""
-    from cmlib.course.sizing import expected_jobs
-    from cmlib.course.study import data_for
-    from cmlib.training import cluster, sweeps
-
     warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"
-    previous, fine_tuned = None, []
-    for chapter, own in runs.items():
+    previous = None
+    for own in runs.values():
         if (settings := STANDARD | own) != previous:
             data, previous = data_for(settings), settings
             if settings["backbone"] and not data.backbone:
                 print(f"{data.name} has features of its own, so --backbone is ignored.", flush=True)
-        if data.has_images:
-            device = cluster.training_device(settings["device"])
-            fine_tuned += expected_jobs(chapter.name, data, settings, device)
         usual = _default_out(data.name, data.backbone, settings, pairs)
         own["out"] = os.path.expanduser(own["out"] or usual)
         write_provenance(Path(own["out"]), {})
-    if fine_tuned:
-        print(sweeps.forecast(fine_tuned), flush=True)
-    return runs
 
 
 def _default_out(data: str, backbone: str | None, settings: Parameters, pairs: Parameters) -> Path:

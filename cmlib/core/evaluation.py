@@ -44,6 +44,12 @@ def accuracy_curve(
     return curve
 
 
+def both_ends(model: ConceptModel, b: Bottleneck, c: Tensor) -> tuple[Tensor, Tensor]:
+    """f's logits unaided, and with every concept corrected (chapter 1)."""
+    with evaluating(model):
+        return class_logits(model, b), class_logits(model, b, c)
+
+
 def scores_of(
     model: ConceptModel, b: Bottleneck, c: Tensor, y: Tensor, class_weights: Tensor | None = None
 ) -> Scores:
@@ -51,9 +57,7 @@ def scores_of(
 
     `class_weights` weighs the two accuracies, and not the losses.
     """
-    with evaluating(model):
-        unaided = class_logits(model, b)
-        corrected = class_logits(model, b, c)
+    unaided, corrected = both_ends(model, b, c)
     return {
         "concept_auc": concept_auc(b, c),
         "accuracy": accuracy(unaided, y, class_weights),
@@ -110,8 +114,13 @@ def encode_all(model: ConceptModel, *inputs: Tensor) -> Bottleneck:
                 parts.append(model.encode(batch.to(device_of(model)).clone()))
     if not hasattr(parts[0], "intervened"):  # a Bottleneck from any copy of this folder will do
         raise InputError(f"encode must return a Bottleneck, not a {type(parts[0]).__name__}.")
-    joined = {name: torch.cat([getattr(b, name) for b in parts]) for name in parts[0].tensors()}
-    return replace(parts[0], **joined)
+    return joined(parts)
+
+
+def joined(parts: list[Bottleneck]) -> Bottleneck:
+    """One bottleneck with the samples of all these."""
+    fields = {name: torch.cat([getattr(b, name) for b in parts]) for name in parts[0].tensors()}
+    return replace(parts[0], **fields)
 
 
 @contextmanager

@@ -26,15 +26,16 @@ def train_model(
     val: Split,
     recipe: Recipe,
     stages: Callable[[Recipe], list[Stage]] = jointly,
+    run: Callable[["Trainer"], list[Scores]] | None = None,
 ) -> list[Scores]:
-    """Train a model in place, and return the scores of each epoch (chapter 1)."""
+    """Train a model in place, and return the scores of each epoch (chapter 1).
+
+    `run` takes the place of `Trainer.run`, for a caller that has work to do between epochs.
+    """
     call_if_defined(model, "before_training", train, val)
     history = []
     for stage in stages(recipe):
-        trainer = Trainer(model, train, val, recipe, stage)
-        while not trainer.finished:
-            history.append(trainer.run_epoch())
-        trainer.restore_best_weights()
+        history += (run or Trainer.run)(Trainer(model, train, val, recipe, stage))
     call_if_defined(model, "after_training", train, val)
     model.eval()
     return history
@@ -111,6 +112,14 @@ class Trainer:
             named = on_offer.keys() & inspect.signature(extra_loss).parameters
             loss = loss + extra_loss(b, c.clone(), **{name: on_offer[name] for name in named})
         return loss
+
+    def run(self) -> list[Scores]:
+        """The whole stage. It ends with the weights that did best on the validation set."""
+        history = []
+        while not self.finished:
+            history.append(self.run_epoch())
+        self.restore_best_weights()
+        return history
 
     def run_epoch(self) -> Scores:
         """Go through the training set once, in random order, and then validate (chapter 1)."""

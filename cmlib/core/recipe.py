@@ -1,5 +1,6 @@
 """The settings of training, and the stages, optimiser and schedule that they describe."""
 
+import statistics
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,7 +40,7 @@ class Recipe:
     schedule: str = "one-cycle"  # or "constant", "plateau" or "step": see make_schedule
     lr: float = 3e-3  # the peak learning rate
     backbone_lr: float = 0.0  # for the trunk, `model.encoder`; 0 for the same as lr
-    transformer_factor: float = 1.0  # multiplies backbone_lr if the trunk has LayerNorm layers
+    adapt_backbone_lr: bool = False  # multiply backbone_lr by what suits the trunk: see rate_factor
     predictor_lr: float = 3e-2  # for f's weights on concepts: inputs in [0, 1] need large ones
     predictor_lr_for: str = "concepts"  # or "all": a Hybrid's weights on its residual get it too
     weight_decay: float = 0.01  # as torch's optimiser of that name applies it
@@ -100,15 +101,25 @@ def parameters_of(model: nn.Module, *prefixes: str) -> list[nn.Parameter]:
     return [weight for name, weight in model.named_parameters() if name.startswith(prefixes)]
 
 
+def rate_factor(trunk: nn.Module) -> float:
+    """How much faster than torchvision's ResNet-18 a pretrained trunk should learn.
+
+    A transformer, known by its LayerNorm, forgets what it knew at that rate. And AdamW's steps have
+    one size however large a weight is, so a trunk with larger weights needs a higher rate.
+    """
+    if any(isinstance(layer, nn.LayerNorm) for layer in trunk.modules()):
+        return 0.1
+    spreads = [weight.std().item() for weight in trunk.parameters() if weight.dim() > 1]
+    return max(round(statistics.median(spreads or [0]) / 0.03), 1)  # 0.03 is that ResNet's
+
+
 def make_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     """An optimiser that gives the trunk, f and the other weights a rate each (chapter 4)."""
     of_f = predictor_parameters(model, recipe)
     of_trunk = parameters_of(model, "encoder.") if recipe.backbone_lr else []
     trunk_lr = recipe.backbone_lr or recipe.lr
-    if of_trunk and any(
-        isinstance(m, nn.LayerNorm) for m in model.get_submodule("encoder").modules()
-    ):
-        trunk_lr *= recipe.transformer_factor
+    if of_trunk and recipe.adapt_backbone_lr:
+        trunk_lr *= rate_factor(model.get_submodule("encoder"))
     taken = {*of_f, *of_trunk}
     groups = [
         {"params": [p for p in model.parameters() if p not in taken], "lr": recipe.lr},

@@ -19,11 +19,10 @@ from cmlib.course.representations import Representation, known_representations
 from cmlib.data.aviary import aviary_world
 from cmlib.data.dataset import Dataset
 from cmlib.data.world import World
-from cmlib.measures.benignity import localization, sufficiency
+from cmlib.measures import localization, sufficiency, task_leakage
 from cmlib.measures.caching import cached_table
 from cmlib.measures.estimates import TOO_SMALL
 from cmlib.measures.exact import mutual_information, view_information
-from cmlib.measures.leakage import task_leakage
 from cmlib.storage import code_version
 from cmlib.training.workers import on_all_cores
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from cmlib.data.dataset import Dataset
+from cmlib.measures.estimates import resamples
 
 RESAMPLES = 2000
 
@@ -37,7 +38,7 @@ def aspect_masks(data: Dataset, pairs: pd.DataFrame) -> Tensor:
     return data.membership[[list(data.groups).index(aspect) for aspect in pairs["aspect"]]]
 
 
-def scored(pairs: pd.DataFrame, predicted: dict[str, np.ndarray]) -> pd.DataFrame:
+def agreement(pairs: pd.DataFrame, predicted: dict[str, np.ndarray]) -> pd.DataFrame:
     """For each model, how well its changes (seeds, pairs) match the real ones, with 95% intervals.
 
     `explained` is the fraction of the real changes' squared size that it accounts for: 0 for
@@ -47,7 +48,7 @@ def scored(pairs: pd.DataFrame, predicted: dict[str, np.ndarray]) -> pd.DataFram
     """
     real, originals = pairs["change"].to_numpy(), pd.factorize(pairs["original"])[0]
     n = originals.max() + 1
-    draws = np.random.default_rng(0).multinomial(n, np.full(n, 1 / n), RESAMPLES)
+    draws = resamples(n, RESAMPLES).numpy()
     weights = np.vstack([np.ones(n), draws])[:, originals]  # the first row is the data itself
 
     def relative(values: np.ndarray) -> np.ndarray:

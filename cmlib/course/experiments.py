@@ -1,37 +1,21 @@
-"""Many fits in, tidy tables out."""
+"""What the chapters' experiments need besides `compare`: models that nobody trains there."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 
-import pandas as pd
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cmlib.core.evaluation import encode_all
-from cmlib.core.interface import ConceptModel
+from cmlib.core.interface import Bottleneck, ConceptModel
 from cmlib.data.dataset import Dataset
 from cmlib.data.features import cache_features
-from cmlib.evaluation.comparison import Comparison, Fits, scored
-from cmlib.evaluation.comparison import summarise as summarise
-from cmlib.measures.benignity import decided, left_and_alone, localization, overall, sufficiency
-from cmlib.measures.estimates import TOO_SMALL
-from cmlib.measures.exact import incompleteness
-from cmlib.measures.response import Trial, conflict
-from cmlib.progress import progress
+from cmlib.devices import CPU, seeded
+from cmlib.errors import InputError
+from cmlib.training.checks import Card
 from cmlib.training.jobs import Job
 from cmlib.training.recipes import Recipe
-
-
-def measure(function: Callable[..., pd.DataFrame], fits: Fits, data: Dataset) -> pd.DataFrame:
-    """`function(model, data)` for every model, as one table."""
-    return stacked({key: function(model, data) for key, model in progress("Models", fits.items())})
-
-
-def stacked(tables: Mapping[tuple[str, int], pd.DataFrame]) -> pd.DataFrame:
-    """Tables by name and seed, as one that starts with the columns `model` and `seed`."""
-    table = pd.concat(tables, names=["model", "seed", None])
-    return table.reset_index(["model", "seed"]).reset_index(drop=True)
+from cmlib.training.saving import load
 
 
 def untrained(data: Dataset, recipe: Recipe, seed: int) -> ConceptModel:
@@ -41,28 +25,44 @@ def untrained(data: Dataset, recipe: Recipe, seed: int) -> ConceptModel:
     return model
 
 
-def holds_and_reads(fits: Fits, data: Dataset) -> pd.DataFrame:
-    """The usual results, with what each residual holds and what each predictor reads.
+def saved_models(
+    folder: str, data: Dataset, recipes: Mapping[str, Recipe], seeds: list[int]
+) -> dict[str, list[ConceptModel]]:
+    """Each recipe's files `NAME-SEED.safetensors`, for as many of the seeds as it has."""
+    models = {}
+    for name, recipe in recipes.items():
+        paths = [Path(folder, f"{name}-{seed}.safetensors").expanduser() for seed in seeds]
+        last = max((place for place, path in enumerate(paths) if path.exists()), default=0)
+        models[name] = [load(path) for path in paths[: last + 1]]
+        for seed, path, model in zip(seeds, paths, models[name], strict=False):
+            if model.card != Card.of(data, replace(recipe, seed=seed), own_module=False):
+                raise InputError(
+                    f"{path} is not seed {seed} of this run's {name}. Use the dataset, backbone, "
+                    "image_size, epochs and lambda_int that it was trained with."
+                )
+    return models
 
-    `share` is taken over all the groups together. `follows_slots` is empty unless concepts are
-    fixed per class.
-    """
-    table = with_response(scored(fits, data), data).set_index(["model", "seed"])
-    table["kept"] = measure(sufficiency, fits, data)["kept"].to_numpy()
-    table["share"] = shares(fits, data)
-    table["follows_slots"] = math.nan
-    if data.concept_table is not None:
-        followed = measure(conflict, fits, data)
-        table["follows_slots"] = followed.groupby(["model", "seed"])["follows_slots"].mean()
-    return table.reset_index()
 
+class WithResidual(ConceptModel):
+    """A model's slots, beside whatever `make(x, b)` returns, and a linear f that is still untrained."""
 
-def by_width(fits: Fits, data: Dataset) -> pd.DataFrame:
-    """`holds_and_reads` for models that are named by their residual's width, on some of the groups."""
-    table = holds_and_reads(fits, data).rename(columns={"model": "residual"})
-    bits_open = math.nan if data.concept_table is None else incompleteness(data)["H(Y|C)"]
-    subset = {"groups": len(data.groups), "subset": " ".join(data.groups), "bits_open": bits_open}
-    return table.astype({"residual": int}).assign(**subset)
+    def __init__(
+        self, model: ConceptModel, make: Callable[[Tensor, Bottleneck], Tensor], data: Dataset
+    ) -> None:
+        super().__init__()
+        self.model, self.make = model, make
+        self.card = replace(vars(model)["card"], own_module=True)  # the settings that trained g
+        width = encode_all(self, data.train.x[:2]).tensors()["residual"].shape[1]
+        with seeded(0, CPU):
+            self.from_slots = nn.Linear(len(data.concept_names), len(data.class_names))
+            self.from_residual = nn.Linear(width, len(data.class_names), bias=False)
+
+    def encode(self, x: Tensor) -> Bottleneck:
+        b = self.model.encode(x)
+        return Bottleneck.from_logits(b.logits, residual=self.make(x, b))
+
+    def predict(self, b: Bottleneck) -> Tensor:
+        return self.from_slots(b.probs) + self.from_residual(b.residual)
 
 
 def missing_attributes(data: Dataset, complete: Dataset) -> Tensor | None:
@@ -75,81 +75,3 @@ def missing_attributes(data: Dataset, complete: Dataset) -> Tensor | None:
         return None
     missing = [column for column in range(table.shape[1]) if column not in known]
     return table[:, missing] if missing else None
-
-
-def with_response(comparison: Comparison, data: Dataset) -> pd.DataFrame:
-    """Its results with `gain`, `repaired`, which decides if a model is intervenable, and L_int."""
-    trials = (Trial(model, data) for model in comparison.models.values())
-    rows = [
-        trial.repaired().columns("repaired")
-        | {"l_int_bits": trial.l_int.mean().item() / math.log(2)}
-        for trial in trials
-    ]
-    results = comparison.results
-    gain = results["full_intervention_accuracy"] - results["accuracy"]
-    return results.assign(gain=gain).join(pd.DataFrame(rows))
-
-
-def curves_with(results: pd.DataFrame, comparison: Comparison) -> pd.DataFrame:
-    """Its curves, with the columns of `results` that say whether each model is intervenable."""
-    return comparison.curves.merge(results.filter(regex="^(model|seed|repaired.*)$"))
-
-
-def shares(fits: Fits, data: Dataset) -> pd.Series:
-    """Each model's share, over all the groups together, by name and seed."""
-    bits = measure(left_and_alone, fits, data).groupby(["model", "seed"], sort=False).sum()
-    return (bits["left"] / bits["alone"].where(bits["alone"] >= TOO_SMALL)).rename("share")
-
-
-def both_conditions(fits: Fits, data: Dataset, setting: str) -> pd.DataFrame:
-    """`holds_and_reads`, with each model's verdict on each condition.
-
-    `sufficiency_test` and `localization_test` say if the literal or the relative test decided.
-    """
-    table = holds_and_reads(fits, data).set_index(["model", "seed"])
-    for condition in (sufficiency, localization):
-        found = decided(measure(condition, fits, data))
-        for key, rows in found.groupby(["model", "seed"]):
-            verdict = overall(rows)
-            test = rows.loc[rows["verdict"] == verdict, "test"].iloc[0]
-            table.loc[key, [condition.__name__, f"{condition.__name__}_test"]] = verdict, test
-    return table.assign(setting=setting).reset_index()
-
-
-def readability(fits: Fits, data: Dataset) -> pd.DataFrame:
-    """How readable each linear predictor is. The first model is the Independent CBM.
-
-    `with_data` is the correlation of its concept weights with the classes' concepts, and
-    `with_independent` that with the next seed's Independent CBM. `concept_share` is the fraction of
-    the variation in its class scores that comes through the concepts.
-    """
-    weights = {key: centred(model.concept_weights()) for key, model in fits.items()}  # type: ignore[operator]
-    (independent, _), *_ = fits
-    n_seeds = sum(name == independent for name, _ in fits)
-    truth, rows = centred(class_profiles(data)), []
-
-    def correlation(a: Tensor, b: Tensor) -> float:
-        return torch.stack([a.nan_to_num().flatten(), b.flatten()]).corrcoef()[0, 1].item()
-
-    for (name, seed), model in fits.items():
-        own, b = weights[name, seed], encode_all(model, data.test.x)
-        other = weights[independent, (seed + 1) % n_seeds]
-        by_concepts = b.probs @ own.T  # (n, classes)
-        by_the_rest = centred(model.predict(b).detach().T).T - by_concepts
-        concepts, rest = (part.var(0).sum() for part in (by_concepts, by_the_rest))
-        fraction = (concepts / (concepts + rest)).item()  # NaN if the scores never vary
-        with_other = correlation(other, own) if n_seeds > 1 else math.nan
-        rows.append((name, seed, correlation(truth, own), with_other, fraction))
-    columns = ["model", "seed", "with_data", "with_independent", "concept_share"]
-    return pd.DataFrame(rows, columns=columns)
-
-
-def centred(matrix: Tensor) -> Tensor:
-    """Adding the same to every class's score changes no prediction, so we take out the mean."""
-    return matrix - matrix.nanmean(0)
-
-
-def class_profiles(data: Dataset) -> Tensor:
-    """How often each class has each concept in the training set, (classes, k)."""
-    train = data.train
-    return torch.stack([train.c[train.y == y].nanmean(0) for y in range(len(data.class_names))])

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 
 from cmlib.course import plots
 from cmlib.display.views import BaseExplorer, png
-from cmlib.measures.benignity import ENOUGH
+from cmlib.measures.verdicts import ENOUGH
 
 
 class Explorer(BaseExplorer):

@@ -47,7 +47,8 @@ def write(path: Path, content: bytes) -> None:
 
 
 def as_csv(table: pd.DataFrame) -> bytes:
-    safe = table.map(_as_text).rename(columns=_as_text)
+    texts = table.select_dtypes(exclude="number").map(_as_text)
+    safe = table.assign(**texts).rename(columns=_as_text)
     return safe.to_csv(index=False, float_format="%.6g", lineterminator="\n").encode()
 
 
@@ -59,34 +60,45 @@ def _as_text(value: object) -> object:
 
 def replace_files(folder: Path, files: Mapping[str, bytes]) -> None:
     """Write these files, by their names, into a folder of ours."""
-    backups = folder / BACKUPS / f"{time.strftime('%Y-%m-%d-%H%M%S')}-{uuid.uuid4().hex[:8]}"
     with editing(folder / HASHES):
-        known = _hashes(folder)
+        hashes = _hashes(folder)
         for name, content in files.items():
-            path, ours = folder / name, {*known, (_hash(content), name)}
-            if path.is_file() and (_hash(old := path.read_bytes()), name) not in ours:
-                write(folder / BACKUPS / ".gitignore", b"*\n")
-                write(backups / name, old)
-                print(f"{path} may hold edits, which are kept in {backups / name}", file=sys.stderr)
+            path = folder / name
+            if path.is_file() and _hash(path.read_bytes()) not in (
+                hashes.get(name),
+                _hash(content),
+            ):
+                back_up(folder, name, "may hold edits")
             write(path, content)
-        lines = [f"{mark} {name}\n" for mark, name in known if name not in files]
-        lines += [f"{_hash(content)} {name}\n" for name, content in files.items()]
-        write(folder / HASHES, "".join(sorted(lines)).encode())
+            hashes[name] = _hash(content)
+        lines = sorted(f"{mark} {name}\n" for name, mark in hashes.items())
+        write(folder / HASHES, "".join(lines).encode())
+
+
+def back_up(folder: Path, name: str, why: str) -> None:
+    copy = folder / BACKUPS / f"{time.strftime('%Y-%m-%d-%H%M%S')}-{uuid.uuid4().hex[:8]}" / name
+    write(folder / BACKUPS / ".gitignore", b"*\n")
+    write(copy, (folder / name).read_bytes())
+    print(f"{folder / name} {why}, which are kept in {copy}", file=sys.stderr)
 
 
 def is_edited(path: Path) -> bool:
     with editing(path.parent / HASHES):
-        written = {mark for mark, name in _hashes(path.parent) if name == path.name}
-        return bool(written) and _hash(path.read_bytes()) not in written
+        now = _hash(path.read_bytes())
+        return _hashes(path.parent).get(path.name, now) != now
+
+
+def holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and _hash(path.read_bytes()) == _hash(content)
 
 
 def _hash(content: bytes) -> str:
     return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()[:16]  # git may add the \r
 
 
-def _hashes(folder: Path) -> set[tuple[str, str]]:
+def _hashes(folder: Path) -> dict[str, str]:
     text = (folder / HASHES).read_text("utf-8", "replace") if (folder / HASHES).is_file() else ""
-    return {(line[:16], line[17:]) for line in text.splitlines()}
+    return {line[17:]: line[:16] for line in text.splitlines()}
 
 
 def read_provenance(folder: Path) -> dict[str, Record]:
@@ -115,33 +127,11 @@ def write_provenance(folder: Path, records: Mapping[str, Record]) -> None:
 
 def read_verdicts(folder: Path) -> list[Record]:
     """The rows of claims.csv, one for each claim and recipe. An older file has fewer columns."""
-    path, found = folder / "claims.csv", []
+    path = folder / "claims.csv"
+    found = []
     for row in csv.DictReader(path.read_text("utf-8").splitlines() if path.exists() else []):
         found.append({"recipe": "author" if row["claim"] == "C12" else "ours"} | row)
         if row.get("author_verdict"):
             authors = {name: row.get(f"author_{name}", text) for name, text in row.items()}
             found.append(authors | {"recipe": "author"})
-    return found
-
-
-def same_run(one: Record, other: Record) -> bool:
-    """Whether two chapters had the same data, profile and seeds, and agree on shared parameters."""
-    first, second = one.get("parameters", {}), other.get("parameters", {})
-    shared = (first.keys() & second.keys()) - {"dataset", "backbone", "concepts", "device", "out"}
-    same_data = all(one.get(key) == other.get(key) for key in ("fingerprint", "profile", "seeds"))
-    return same_data and all(first[name] == second[name] for name in shared)
-
-
-def remarks(folder: Path) -> list[str]:
-    """What a reader of the folder could otherwise miss: that its files are not all from one run."""
-    chapters, found = read_provenance(folder), []
-    latest = max(chapters.values(), key=lambda record: record.get("time", ""), default={})
-    if others := [name for name, record in chapters.items() if not same_run(record, latest)]:
-        found.append(f"This folder mixes runs. claims.csv leaves out the older {listed(others)}.")
-    for name, record in chapters.items():
-        for model, settings in record.get("changed", {}).items():
-            found.append(f"In {name}, {model} has {settings}, so no claim is judged on it.")
-    made = {figure for record in chapters.values() for figure in record["figures"]}
-    if left := sorted(path.name for path in folder.glob("*.png") if path.stem not in made):
-        found.append(f"Left from an earlier run: {', '.join(left)}.")
     return found

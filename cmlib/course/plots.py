@@ -1,5 +1,6 @@
 """The chapters' figures: tables in, figures out. It also passes on what they need of display/."""
 
+import io
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -19,22 +20,39 @@ from cmlib.display.charts import legend as legend
 from cmlib.display.charts import reference as reference
 from cmlib.display.charts import use_style as use_style
 from cmlib.display.palette import GREY, LOOKS, label, short, style
-from cmlib.evaluation.comparison import METRICS as METRICS
-from cmlib.measures.benignity import ENOUGH, decided
-from cmlib.measures.response import REPAIRED
+from cmlib.evaluation.comparison import PERCENTAGES
+from cmlib.measures.estimates import TOLERANCE
+from cmlib.measures.verdicts import ENOUGH, decided
+
+DPI = 130
+AXES = PERCENTAGES | {
+    "lead": "Lead over the Independent CBM (points)",
+    "repaired_low": "Gain (% of correctable errors), at least",
+    "l_int_bits": "Held-out L_int (bits)",
+    "with_data": "Correlation of the weights with the data (%)",
+    "concept_share": "Class scores that come from the slots (%)",
+}
 
 
-def caption(figure: Figure, text: str) -> None:
-    """Small print under everything else, in a strip that is added to the figure for it."""
+def png(figure: Figure, source: str = "") -> bytes:
+    """The figure as a file, with the source of its data in small print. It is closed."""
+    if source:
+        _caption(figure, f"Data: {source}.")
+    figure.savefig(file := io.BytesIO(), format="png", dpi=DPI, metadata={"Software": None})
+    plt.close(figure)
+    return file.getvalue()
+
+
+def _caption(figure: Figure, text: str) -> None:
+    """Under everything else, in a strip that is added to the figure for it."""
     wrapped = textwrap.fill(text, int(16 * figure.get_figwidth()))
     inches = 0.06 + 0.13 * len(wrapped.splitlines())
     figure.set_figheight(height := figure.get_figheight() + inches)
     bottom = inches / height
     figure.text(0.005, 0.15 * bottom, wrapped, fontsize=7.5, color=GREY, va="bottom")
-    for each in figure.legends:
-        if each.get_gid() == "shared":  # it moves up, to stand on the caption
-            each.set_bbox_to_anchor((0, bottom, 1, 1))
-            bottom += (each.get_window_extent().height / figure.dpi + 0.08) / height
+    for each in figure.legends:  # it moves up, to stand on the caption
+        each.set_bbox_to_anchor((0, bottom, 1, 1))
+        bottom += (each.get_window_extent().height / figure.dpi + 0.08) / height
     figure.set_layout_engine("constrained", rect=(0, bottom, 1, 0.99 - bottom))
 
 
@@ -59,12 +77,25 @@ def sweep(table: pd.DataFrame, x: str, xlabel: str, columns: Sequence[str], titl
     figure, _ = panels(len(columns), width=4.1, height=3.7)
     for ax, column in zip(figure.axes, columns, strict=True):
         lines(ax, table, x, column)
-        ax.set(xlabel=xlabel, ylabel=METRICS.get(column, "Gain from correcting (points)"))
+        ax.set(xlabel=xlabel, ylabel=AXES[column])
         low, high = ax.get_ylim()
         if high - low < 10:  # do not magnify noise
             top = min((low + high) / 2 + 5, 100.5)
             ax.set_ylim(top - 10, top)
     shared_legend(figure)
+    headline(figure, title)
+    return figure
+
+
+def curves_under_ceiling(table: pd.DataFrame, title: str) -> Figure:
+    return curves(table, table["ceiling"].max() if table["ceiling"].any() else None, title)
+
+
+def over_epochs(table: pd.DataFrame, title: str) -> Figure:
+    figure, ax = panels(width=7.4, height=3.6)
+    lines(ax, table.dropna(subset="accuracy"), "epoch", "accuracy")
+    ax.set(xlabel="Epoch", ylabel="Validation accuracy (%)")
+    legend(ax)
     headline(figure, title)
     return figure
 
@@ -86,26 +117,24 @@ def gain_against_loss(table: pd.DataFrame, title: str) -> Figure:
 
 def bars(
     table: pd.DataFrame,
-    columns: Mapping[str, str],
+    columns: Mapping[str, str] | Sequence[str],
     title: str,
     by: str = "model",
     scale: float = 100,
     digits: int = 1,
-    marked: Sequence[str] = (),
     marks: Sequence[tuple[str, str, float]] = (),
 ) -> Figure:
     """A panel for each column, with a bar at each mean and a dot for each seed.
 
-    If some rows are `marked`, the others are grey. Each of `marks` is a line across a panel: its
-    column, its name and its value.
+    A mapping gives the columns other headings than those in AXES. Each of `marks` is a line across
+    a panel: its column, its name and its value.
     """
     names = list(table[by].unique())
     colours = {name: LOOKS[name][1] if name in LOOKS else "#8899aa" for name in names}
-    if marked:
-        colours = {name: colours[name] if name in marked else "#cccccc" for name in names}
     size = (min(2.4 + 2.4 * max(len(columns), 2), 8.6), (2.2 if marks else 1.6) + 0.36 * len(names))
     figure, axes = plt.subplots(1, len(columns), figsize=size, sharey=True, squeeze=False)
-    for ax, (column, heading) in zip(axes[0], columns.items(), strict=True):
+    for ax, column in zip(axes[0], columns, strict=True):
+        heading = columns[column] if isinstance(columns, Mapping) else AXES[column]
         values = pd.DataFrame(
             {"row": table[by].to_numpy(), "x": scale * table[column].to_numpy(float)}
         )
@@ -122,8 +151,6 @@ def bars(
         ax.set(xlabel=textwrap.fill(heading, 72 // len(columns)), ylabel="")
     axes[0, 0].set_yticks(range(len(names)), map(label, names))
     axes[0, 0].set_ylim(len(names) - 0.5, -0.5)
-    for name, tick in zip(names, axes[0, 0].get_yticklabels(), strict=True):
-        tick.set_fontweight("bold" if name in marked else "normal")
     if marks:
         shared_legend(figure)
     headline(figure, title)
@@ -176,10 +203,6 @@ def intervals(
     ax.grid(False, axis="y")
 
 
-def _reading(table: pd.DataFrame) -> pd.Series:
-    return table["model"].str.endswith("_erased").map({False: "as it is", True: "erased"})
-
-
 def _verdicts(rows: pd.DataFrame) -> str:
     """Seeds may disagree, and then each of their verdicts is given."""
     test = f" ({rows['test'].iloc[0]} test)" if "test" in rows else ""
@@ -187,108 +210,32 @@ def _verdicts(rows: pd.DataFrame) -> str:
 
 
 def kept(sufficiency: pd.DataFrame, title: str) -> Figure:
-    """How much of what the concepts lack each residual keeps, and the verdict on sufficiency."""
-    figure, ax = panels(width=8.2, height=2 + 0.42 * sufficiency["model"].nunique())
-    intervals(ax, decided(sufficiency), "kept", "Kept (%), with a 95% interval for each seed")
+    """How much of what the concepts lack each residual keeps."""
+    controls = "a residual of noise", "the whole input"
+    return _tested(sufficiency, "kept", "Kept (%)", "model", controls, title)
+
+
+def localized(localization: pd.DataFrame, title: str) -> Figure:
+    """What each group's slots add beside the residual, as it is and with the concepts erased."""
+    erased = localization["reading"].map({"erased": ", erased"}).fillna("")
+    table = localization.assign(row=localization["group"].map(short) + erased)
+    heading = "What the slots add (% of what they add with no copy)"
+    controls = "a full copy of the slots", "a residual of noise"
+    figure = _tested(table, "relative", heading, "row", controls, title)
+    figure.axes[0].axvline(100 * (1 + TOLERANCE), color="black", linestyle="--")
+    return figure
+
+
+def _tested(
+    table: pd.DataFrame, column: str, heading: str, by: str, controls: tuple[str, str], title: str
+) -> Figure:
+    """The ratio of a relative test, with each row's verdict, and the controls that fail and pass."""
+    figure, ax = panels(width=8.2, height=min(2.2 + 0.36 * table[by].nunique(), 16))
+    intervals(ax, decided(table), column, f"{heading}, with a 95% interval for each seed", by)
     ax.axvline(100 * ENOUGH, color="black", linestyle="--", label="Needed to pass")
-    noise, whole = 100 * sufficiency[["relative_must_fail", "relative_must_pass"]].mean()
-    ax.axvline(noise, color="#CC79A7", linestyle=":", label="Control: a residual of noise")
-    ax.axvline(whole, color="#009E73", linestyle=":", label="Control: the whole input")
-    shared_legend(figure)
-    headline(figure, title)
-    return figure
-
-
-def added_by_slots(localization: pd.DataFrame, title: str) -> Figure:
-    """For one model: what each group adds about the label, as the truth and as that model's slots."""
-    kinds = {
-        "right": ("The true concepts", "#222222"),
-        "must_pass": ("Slots with no copy (must pass)", "#56B4E9"),
-        "left": ("Slots beside the residual as it is", "#D55E00"),
-        "erased": ("Slots beside the erased residual", "#E69F00"),
-        "must_fail": ("Slots beside a full copy (must fail)", "#bbbbbb"),
-    }
-    is_erased = localization["model"].str.endswith("_erased")
-    table = localization[~is_erased]
-    if is_erased.any():
-        table = table.assign(erased=localization.loc[is_erased, "left"].to_numpy())
-    kinds = {column: kind for column, kind in kinds.items() if column in table}
-    table = table.rename(columns={column: name for column, (name, _) in kinds.items()})
-    table = table.melt("group", [name for name, _ in kinds.values()], "kind", "bits")
-    groups = decided(localization).groupby("group", sort=False)
-    figure, ax = panels(width=8.2, height=min(2.2 + 0.6 * len(groups), 16))
-    palette = dict(kinds.values())
-    sns.barplot(table, x="bits", y="group", hue="kind", palette=palette, errorbar="sd", ax=ax)
-    for at, (_, rows) in enumerate(groups):
-        readings = rows.groupby(_reading(rows), sort=False)
-        _beside(ax, at, "\n".join(f"{name}: {_verdicts(own)}" for name, own in readings))
-    ax.set_yticks(range(len(groups)), map(short, localization["group"].unique()))
-    ax.set(xlabel="Information about the label that nothing else holds (bits)", ylabel="")
-    ax.get_legend().remove()
-    shared_legend(figure)
-    headline(figure, title)
-    return figure
-
-
-def necessity(table: pd.DataFrame) -> Figure:
-    """For each setting, how intervenable a model is, beside its verdicts on the two conditions."""
-    table = table.assign(setting=table["setting"] + ": " + _reading(table))
-    fails = (table[["sufficiency", "localization"]] == "fail").any(axis=1)
-    against = (fails & (table["repaired_low"] > REPAIRED)).groupby(table["setting"]).mean() > 0.5
-    title = (
-        f"The Hybrid + L_int is clearly intervenable and fails a condition in {against.sum()} of "
-        f"{len(against)} cases"
-    )
-    columns = {
-        "repaired_low": "Gain (% of correctable errors), at the low end of its interval",
-        "kept": "Sufficiency: kept (%)",
-        "share": "Localization: share (%)",
-    }
-    needed = {"repaired_low": REPAIRED, "kept": ENOUGH, "share": ENOUGH}
-    marks = [(column, "Needed to pass", value) for column, value in needed.items()]
-    figure = bars(table, columns, title, by="setting", digits=0, marks=marks)
-    figure.set_size_inches(9.6, 2.2 + 0.55 * len(against))
-    for condition, ax in zip(("sufficiency", "localization"), figure.axes[1:], strict=True):
-        ax.set(xlim=(None, max(105, ax.get_xlim()[1])), ylim=(len(against) - 0.5, -0.7))
-        for at, (_, rows) in enumerate(table.groupby("setting", sort=False)):
-            verdict = f"{rows[condition].mode()[0]} ({rows[f'{condition}_test'].mode()[0]})"
-            ax.text(0.02, at - 0.37, verdict, transform=ax.get_yaxis_transform(), fontsize=7.5)
-    return figure
-
-
-def trade_off(table: pd.DataFrame) -> Figure:
-    """Each width's lead over the model with no residual, against its share. A line is one subset."""
-    ends = {"accuracy": "unaided", "full_intervention_accuracy": "all corrected"}
-    keys = ["groups", "seed"]
-    bare = table[table["residual"] == 0].set_index(keys)[list(ends)]
-    table = table[table["residual"] > 0].set_index(keys)
-    table[list(ends)] -= bare.reindex(table.index)
-    table = table.assign(**{column: 100 * table[column] for column in (*ends, "share")})
-    lead = table.groupby(["groups", "residual"])["accuracy"].mean().unstack()
-    narrow, wide = (", ".join(f"{points:z.0f}" for points in lead.iloc[:, i]) for i in (0, -1))
-    title = (
-        "From left to right, the narrowest residual leads by "
-        f"{narrow} points unaided, and the widest by {wide}"
-    )
-    sizes = list(table.groupby("groups"))
-    figure, axes = plt.subplots(
-        2, len(sizes), figsize=(9, 6), sharex=True, sharey="row", squeeze=False
-    )
-    for row, (end, words) in zip(axes, ends.items(), strict=True):
-        for ax, (groups, rows) in zip(row, sizes, strict=True):
-            rows = rows.reset_index()
-            points = {"data": rows, "x": "share", "y": end, "ax": ax}
-            sns.lineplot(**points, units="seed", estimator=None, sort=False, color="#bbbbbb")
-            widths = rows["residual"].map("{} residual units".format)
-            sns.scatterplot(
-                **points, hue=widths, style=widths, s=50, zorder=3
-            ).get_legend().remove()
-            ax.axvline(100 * ENOUGH, color="black", ls="--", label="Localized from here")
-            ax.axhline(0, color=GREY, linewidth=0.8)
-            heading = f"{groups} groups leave {rows['bits_open'].mean():.2f} bits open"
-            ax.set(xlabel="Share (%)", ylabel=f"Lead over no residual,\n{words} (points)")
-            ax.set_title(heading if end == "accuracy" else "")
-            ax.label_outer()
+    worst, best = 100 * table[["relative_must_fail", "relative_must_pass"]].mean()
+    ax.axvline(worst, color="#CC79A7", linestyle=":", label=f"Must fail: {controls[0]}")
+    ax.axvline(best, color="#009E73", linestyle=":", label=f"Must pass: {controls[1]}")
     shared_legend(figure)
     headline(figure, title)
     return figure
@@ -300,7 +247,7 @@ def shared_legend(figure: Figure) -> None:
     handles = {text: handle for pair in pairs for handle, text in pair}
     across = max(int(11 * figure.get_figwidth()) // (max(map(len, handles), default=0) + 6), 1)
     place: dict[str, Any] = {"loc": "outside lower center", "ncols": across, "frameon": False}
-    figure.legend(handles.values(), handles, **place).set_gid("shared")
+    figure.legend(handles.values(), handles, **place)
 
 
 def ablation(table: pd.DataFrame) -> Figure:
@@ -309,7 +256,7 @@ def ablation(table: pd.DataFrame) -> Figure:
     is_cbm = table["model"] == "independent"
     palette = {"Neither": "#999999", "RandInt": "#0072B2", "L_int": "#D55E00"}
     rows = {"y": "family", "hue": "training", "palette": palette, "errorbar": "sd"}
-    columns = {"accuracy": METRICS["accuracy"], "gain": "Gain from correcting (points)"}
+    columns = {"accuracy": AXES["accuracy"], "gain": AXES["gain"]}
     figure, axes = panels(2, width=4.2, height=5, sharey=True)
     for ax, (column, heading) in zip(axes, columns.items(), strict=True):
         sns.barplot(table[~is_cbm], x=column, **rows, ax=ax).get_legend().remove()

@@ -12,10 +12,18 @@ from cmlib.errors import InputError, unknown
 FLAGS = {"dataset": "aviary", "backbone": "", "concepts": "", "label": "", "image": ""}
 FLAGS |= {"profile": "laptop", "device": "auto", "out": ""}
 COMMON = {**FLAGS, "crop": False, "n_seeds": 3}
-STANDARD: dict[str, Any] = {**COMMON, "epochs": 0, "image_size": 299, "lambda_int": 5.0}
-STANDARD |= {"steps": 600, "main_only": False, "saved": "", "recalibrate": False, "sections": ""}
+STANDARD: dict[str, Any] = {**COMMON, "epochs": 0, "image_size": 0, "lambda_int": 5.0}
+STANDARD |= {
+    "first_seed": 0,
+    "steps": 600,
+    "main_only": False,
+    "saved": "",
+    "recalibrate": False,
+    "sections": "",
+}
 OWN = "CMLIB_PARAMETERS"  # the runner tells a kernel the parameters that a user added to a copy
-LEAST = {"n_seeds": 1, "epochs": 0, "steps": 1, "lambda_int": 0}
+LEAST = {"n_seeds": 1, "epochs": 0, "steps": 1, "lambda_int": 0, "first_seed": 0}
+SMOKE_WARNING = "Smoke profile: these numbers mean nothing"
 
 
 @dataclass(frozen=True)
@@ -24,13 +32,15 @@ class Profile:
     cell_timeout: int  # seconds
     max_seeds: int | None = None  # None for as many as a chapter asks for
     tiny: bool = False
-    fine_tunes: bool = False
+    image_size: int = 0  # pixels, if it fine-tunes the backbone
+    by_the_author: bool = False
 
 
 PROFILES = {
     "smoke": Profile("smoke", 600, max_seeds=2, tiny=True),
     "laptop": Profile("laptop", 4 * 3600),
-    "paper": Profile("paper", 30 * 24 * 3600, fine_tunes=True),
+    "finetune": Profile("finetune", 30 * 24 * 3600, image_size=224),
+    "paper": Profile("paper", 30 * 24 * 3600, image_size=299, by_the_author=True),
 }
 
 

@@ -9,16 +9,13 @@ from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from cmlib.core.evaluation import encode_all
 from cmlib.core.interface import Bottleneck, ConceptModel
 from cmlib.core.models import Encoder, HybridCBM
 from cmlib.data.dataset import Dataset
 from cmlib.data.world import World
-from cmlib.devices import CPU, seeded
-from cmlib.evaluation.comparison import Fits
-from cmlib.measures.exact import HandBuilt, four_cases, known_world
+from cmlib.measures.exact import HandBuilt
 from cmlib.training.jobs import train
 from cmlib.training.recipes import Recipe
 
@@ -95,47 +92,3 @@ def _linear(world: World, data: Dataset, recipe: Recipe) -> Representation:
     weights = model.scorer.weight, model.get_parameter("side.0.weight")
     slots, residual = (w.detach() / model.encoder.std @ world.rotation.T for w in weights)
     return Representation(model, slots, residual)
-
-
-class WithResidual(ConceptModel):
-    """A model's slots, beside whatever `make(x, b)` returns, and a linear f that is still untrained."""
-
-    def __init__(
-        self, model: ConceptModel, make: Callable[[Tensor, Bottleneck], Tensor], data: Dataset
-    ) -> None:
-        super().__init__()
-        self.model, self.make = model, make
-        width = encode_all(self, data.train.x[:2]).tensors()["residual"].shape[1]
-        with seeded(0, CPU):
-            self.from_slots = nn.Linear(len(data.concept_names), len(data.class_names))
-            self.from_residual = nn.Linear(width, len(data.class_names), bias=False)
-
-    def encode(self, x: Tensor) -> Bottleneck:
-        b = self.model.encode(x)
-        return Bottleneck.from_logits(b.logits, residual=self.make(x, b))
-
-    def predict(self, b: Bottleneck) -> Tensor:
-        return self.from_slots(b.probs) + self.from_residual(b.residual)
-
-
-def copy_controls(fits: Fits, data: Dataset) -> Fits:
-    """Beside each Independent CBM's slots, a residual with no copy of them, and one with a full copy.
-
-    In a generated world, both models are built by hand.
-    """
-
-    def noise(x: Tensor, b: Bottleneck) -> Tensor:
-        return torch.randn(len(x), 8, generator=torch.Generator().manual_seed(len(x)))
-
-    def everything(x: Tensor, b: Bottleneck) -> Tensor:
-        return b.logits if data.has_images else x  # pixels are too many for a probe
-
-    world, controls = known_world(data), Fits()
-    for seed in [seed for name, seed in fits if name == "independent"]:
-        if world:
-            controls["no_copy", seed] = four_cases(world)["hidden traits"]
-            controls["full_copy", seed] = four_cases(world)["all traits"]
-        else:
-            controls["no_copy", seed] = WithResidual(fits["independent", seed], noise, data)
-            controls["full_copy", seed] = WithResidual(fits["independent", seed], everything, data)
-    return controls

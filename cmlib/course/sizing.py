@@ -1,27 +1,52 @@
-"""How large a run of the course is: what it makes of each recipe, and how many it fine-tunes."""
+"""The course's recipes, and what a run makes of them for its data and its profile."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from cmlib.course.profiles import Profile, get_profile
+from cmlib.course.profiles import Profile
 from cmlib.data.dataset import Dataset
-from cmlib.training.jobs import Job
 from cmlib.training.recipes import MODELS, PRESETS, Recipe, end_to_end
 
 # `Recipe`'s defaults suit a backbone's hundreds of features. With a few dozen features and plenty
 # of samples, a `compact` recipe behaves alike on validation data: see docs/training.md.
 FEW_FEATURES, PLENTY = 64, 2000
 
-# Fits for each seed in the paper profile. A test compares these with what the chapters really train.
-FITS = {"04_incomplete_cub": 10, "05_ablations": 12, "06_simplicity_bias": 5}
-MAIN_TABLE = 4  # with `main_only`
+# The controls that the course adds to the presets: each is a preset with these changes.
+NARROW = {"residual": 8, "residual_dropout": 0, "predictor_hidden": 256, "predictor_lr": 0.01}
+VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
+    "hybrid_plain_lint": ("hybrid_plain", {"lambda_int": 5}),
+    "dnn_control": ("dnn_lint", {"lambda_int": 0}),
+    "narrow_lint": ("hybrid_lint", NARROW),
+    "narrow_control": ("hybrid_tuned", NARROW),
+    "author_dnn_control": ("author_dnn_lint", {"lambda_int": 0}),
+    "author_narrow_lint": ("author_hybrid_lint", NARROW),
+    "author_narrow_control": ("author_hybrid", NARROW),
+}
+# Each of the author's models plays the part of one of ours.
+SHARED = (
+    "independent hybrid_lint dnn_lint dnn_control narrow_lint narrow_control cem_plain cem_randint "
+    "cem_lint probcbm_plain probcbm_randint probcbm_lint"
+)
+ROLES = {f"author_{role}": role for role in SHARED.split()} | {"author_hybrid": "hybrid_tuned"}
 
 
-def by_the_author(presets: Mapping[str, Recipe]) -> dict[str, Recipe]:
-    """The same names, with the author's recipe wherever there is one."""
-    authors = {name: presets.get(f"author_{name}", ours) for name, ours in presets.items()}
-    return authors | {"hybrid_plain": presets["author_hybrid"]}
+def cast(
+    data: Dataset, profile: Profile, epochs: int = 0, lambda_int: float = 5
+) -> dict[str, Recipe]:
+    """Every preset and control, at a size that suits this data and this profile."""
+    recipes = {name: sized(recipe, data, profile, epochs) for name, recipe in PRESETS.items()}
+    for name, (preset, changes) in VARIANTS.items():
+        recipes[name] = replace(recipes[preset], **changes)
+    with_l_int = {name: recipe for name, recipe in recipes.items() if recipe.lambda_int}
+    return recipes | {name: replace(r, lambda_int=lambda_int) for name, r in with_l_int.items()}
+
+
+def by_the_author(recipes: Mapping[str, Recipe]) -> dict[str, Recipe]:
+    """The same names, with the author's recipe wherever there is one. All his Hybrids are plain."""
+    authors = {role: recipes[name] for name, role in ROLES.items()}
+    plain = {"hybrid_plain": authors["hybrid_tuned"], "hybrid_plain_lint": authors["hybrid_lint"]}
+    return {**recipes, **authors, **plain}
 
 
 def samples(data: Dataset, profile: Profile) -> Dataset:
@@ -82,14 +107,3 @@ def _for_pictures(recipe: Recipe, data: Dataset) -> Recipe:
     if recipe.model == "independent" and recipe.predictor_lr <= recipe.lr:
         recipe = replace(recipe, converge_predictor=True)  # or f would be the weak point
     return recipe
-
-
-def expected_jobs(
-    chapter: str, data: Dataset, settings: Mapping[str, Any], device: str
-) -> list[Job]:
-    """As many jobs as the chapter fine-tunes at most, each the size of the author's Hybrid."""
-    if chapter not in FITS or settings["saved"]:
-        return []
-    recipe = sized(PRESETS["author_hybrid_lint"], data, get_profile("paper"), settings["epochs"])
-    fits = MAIN_TABLE if chapter.startswith("04") and settings["main_only"] else FITS[chapter]
-    return [Job(data, recipe, device=device)] * fits * settings["n_seeds"]

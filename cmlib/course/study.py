@@ -1,99 +1,65 @@
-"""One run of one chapter: its data, size and seeds, and where its figures go."""
+"""One run of one chapter: its data, size and seeds, and where its evidence and figures go."""
 
-import io
 import json
 import os
 import platform
-import re
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
 from html import escape
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import matplotlib.pyplot as plt
 import pandas as pd
-import PIL.Image
-from IPython.display import Image, Markdown, display
 from matplotlib.figure import Figure
 
 from cmlib import __version__
-from cmlib.core.interface import ConceptModel
-from cmlib.course import plots, sizing
-from cmlib.course.experiments import with_response
-from cmlib.course.fine_tuned import saved_models
-from cmlib.course.ledger import EVIDENCE, evidence, ledger, write_claims
-from cmlib.course.outputs import Record, as_csv, replace_files, write_provenance
-from cmlib.course.profiles import COMMON, OWN, STANDARD, checked, get_profile
-from cmlib.course.stored import NAMES, SOURCES, stored_file, stored_table
+from cmlib.course import ledger, plots, sizing
+from cmlib.course.cells import literal, say, show_png
+from cmlib.course.evidence import Evidence, add_evidence, merged
+from cmlib.course.figures import RECIPES, drawings
+from cmlib.course.outputs import as_csv, replace_files, write_provenance
+from cmlib.course.profiles import COMMON, OWN, SMOKE_WARNING, STANDARD, checked, get_profile
+from cmlib.course.rows import describe, rows_of, run_columns
+from cmlib.course.stored import NAMES, SOURCES, stored_table
 from cmlib.data.dataset import Dataset
 from cmlib.data.features import cache_features
 from cmlib.data.loading import load_dataset
 from cmlib.errors import InputError
-from cmlib.evaluation.comparison import Comparison, Fits
-from cmlib.measures.evidence import held_out
+from cmlib.evaluation.comparison import (
+    Comparison,
+    Fits,
+    collected,
+    each_fit,
+    scorecard,
+    settings_of,
+)
+from cmlib.measures.held_out import measurable_rows
 from cmlib.storage import digest
 from cmlib.training import cluster
+from cmlib.training.checks import card_of
 from cmlib.training.jobs import Job
-from cmlib.training.recipes import PRESETS, Recipe
-
-DPI = 130
-SMOKE_WARNING = "Smoke profile: these numbers mean nothing."
-DEFINING = ("model", "lambda_concept", "lambda_int", "randint")  # what makes a preset what it is
-MAIN_SETTINGS = (*DEFINING, "epochs", "hidden", "lr", "predictor_lr")
-
-
-def say(text: str) -> None:
-    """Show Markdown prose, so that a sentence can quote the numbers of this run."""
-    display(Markdown(text))
-
-
-def literal(name: str) -> str:
-    """A name from the data, escaped so that `say` shows it as it is."""
-    return re.sub(
-        r"[^\w\s,.:;()%=+'-]|(?<![^\W_])_|_(?![^\W_])",
-        lambda match: f"<span>&#{ord(match[0])};</span>",
-        name,
-    )
-
-
-def draw(figure: Figure, alt: str) -> None:
-    """Show a diagram, which has no data behind it. `alt` describes it for those who cannot see it."""
-    _display(_png(figure), alt)
-
-
-def _png(figure: Figure) -> bytes:
-    figure.savefig(png := io.BytesIO(), format="png", dpi=DPI, metadata={"Software": None})
-    plt.close(figure)
-    return png.getvalue()
-
-
-def show_stored(folder: str, name: str, alt: str) -> None:
-    """Show a figure that the project committed. Its caption names its data."""
-    _display(stored_file(folder, f"{name}.png").read_bytes(), alt)
-
-
-def _display(png: bytes, alt: str) -> None:
-    inches = PIL.Image.open(io.BytesIO(png)).width / DPI
-    display(Image(png, width=round(inches * plt.rcParams["figure.dpi"]), metadata={"alt": alt}))
 
 
 def data_for(parameters: Mapping[str, Any]) -> Dataset:
     """The data that a chapter's parameters ask for."""
     cluster.prepare()
-    images = get_profile(parameters["profile"]).fine_tunes
-    if images and "image_size" not in parameters:
-        raise InputError("The paper profile is for chapters 04 to 06.")
-    source, backbone = parameters["dataset"], parameters["backbone"] or None
-    names = "concepts", "label", "image", "crop", "image_size", "device"
-    options = {name: parameters[name] for name in names if name in parameters}
-    device = cluster.training_device(options["device"])  # workers may have one that we lack
-    options["device"] = "auto" if cluster.configured() and device != "cpu" else device
-    return load_dataset(source, backbone, images=images, centre_crop="auto", **options)
+    profile = get_profile(parameters["profile"])
+    if profile.image_size and "image_size" not in parameters:
+        raise InputError(f"The {profile.name} profile is for chapters 04 to 06.")
+    device = cluster.training_device(parameters["device"])  # workers may have one that we lack
+    return load_dataset(
+        parameters["dataset"],
+        parameters["backbone"] or None,
+        images=bool(profile.image_size),
+        image_size=parameters.get("image_size") or profile.image_size,
+        centre_crop=profile.by_the_author and "auto",
+        device="auto" if cluster.configured() and device != "cpu" else device,
+        **{name: parameters[name] for name in ("concepts", "label", "image", "crop")},
+    )
 
 
 def _portable(value: Any) -> Any:
@@ -104,143 +70,148 @@ def _portable(value: Any) -> Any:
     return value
 
 
-def describe(data: Dataset) -> str:
-    features = f"frozen {data.backbone} features" if data.backbone else "built in"
-    if data.has_images:
-        features = f"{data.backbone}, fine-tuned at {data.train.x.shape[-1]} pixels"
-    return f"{data.name} ({features}), {len(data.concept_names)} concepts"
-
-
-def _settings(recipes: Mapping[str, Recipe]) -> str:
-    """An HTML table of the main settings, and of all others that are not the defaults."""
-    unusual = {
-        key for r in recipes.values() for key, v in vars(r).items() if v != getattr(Recipe, key)
-    }
-    rows = [key for key in vars(Recipe()) if key in {*unusual, *MAIN_SETTINGS} - {"seed"}]
-    table = pd.DataFrame({name: vars(recipe) for name, recipe in recipes.items()})
-    return table.loc[rows].to_html(border=0, float_format="{:g}".format)
-
-
 class Study:
     """What every chapter's set-up cell makes. With `out` empty, figures are shown but not saved.
 
-    It trains nothing. `presets` is `cmlib.PRESETS`, fitted to this run, and in the paper profile
-    the author's recipes stand in for ours. `epochs`, unless it is 0, replaces that of every preset.
+    `asked` are the chapter's parameters, and the others keep their standard values. `presets` is
+    `cmlib.PRESETS`, fitted to this run. In the paper profile the author's recipes stand in for ours.
     """
 
-    def __init__(
-        self,
-        chapter: str,
-        data: Dataset,
-        profile: str,
-        device: str,
-        out: str,
-        n_seeds: int,
-        epochs: int = 0,
-        steps: int = STANDARD["steps"],
-    ) -> None:
+    def __init__(self, chapter: str, data: Dataset, **asked: Any) -> None:
         cluster.prepare()
-        self.chapter, self.profile, self.epochs = chapter, get_profile(profile), epochs
+        self.chapter, self.asked = chapter, asked
+        self.settings = settings = STANDARD | asked
+        self.profile = get_profile(settings["profile"])
         self.loaded = data  # with the concepts that the incomplete set leaves out
         self.data = sizing.samples(data.incomplete(), self.profile)
-        self.presets = self.presets_for(self.data)
-        if self.profile.fine_tunes:
-            self.presets = sizing.by_the_author(self.presets)
-        self.steps = min(steps, 20) if self.profile.tiny else steps
-        self.device = cluster.training_device(device)
-        self.out = Path(out).expanduser() if out else None
-        self.seeds = list(range(n_seeds))[: self.profile.max_seeds]
-        self._fewer = ""  # words on the models that lack some of the seeds
-        self.parameters: dict[str, Any] = {}  # those of the chapter that had an effect
-        self._asked: dict[str, Any] = {}
-        self._started, self._fingerprint = time.monotonic(), self.data.fingerprint
-        self._tables: dict[str, pd.DataFrame] = {}
+        self.cast = sizing.cast(self.data, self.profile, settings["epochs"], settings["lambda_int"])
+        self.presets = (
+            sizing.by_the_author(self.cast) if self.profile.by_the_author else {**self.cast}
+        )
+        self.steps = min(settings["steps"], 20) if self.profile.tiny else settings["steps"]
+        self.device = cluster.training_device(settings["device"])
+        self.out = Path(settings["out"]).expanduser() if settings["out"] else None
+        self.seeds = [settings["first_seed"] + i for i in range(settings["n_seeds"])]
+        self.seeds = self.seeds[: self.profile.max_seeds]
+        self.evidence: Evidence = {}  # of this run alone
+
+        self._unsaved: list[Evidence] = []
+        self._run = run_columns(self.data, settings)
+        self._started = time.monotonic()
+        self._fingerprint = self.data.fingerprint
+        self._figures: list[str] = []
         self._changed: dict[str, dict[str, object]] = {}  # presets that were trained otherwise
-        self._fits: dict[str, str] = {}  # the device of each one, by a hash of its weights
+        self._devices: dict[str, str] = {}  # that of each fit, by a hash of its weights
         plots.use_style()
         # The first optimiser would import this, and an interrupt would leave that import half done.
         import_module("torch._dynamo")
+        if self.out:
+            write_provenance(self.out, {})  # refuses someone else's folder before any training
 
     @classmethod
     def start(cls, chapter: str, variables: Mapping[str, Any], **own: Any) -> "Study":
         """From a notebook's variables. `own` are the parameters that not every chapter has."""
         asked = checked({name: variables[name] for name in COMMON} | own)
-        names = "profile", "device", "out", "n_seeds", "epochs", "steps"
-        data = data_for(asked)
-        study = cls(chapter, data, **{key: asked[key] for key in names if key in asked})
-        study._asked = asked
-        used = {"backbone": data.backbone, "image_size": data.has_images}
-        used["n_seeds"] = len(study.seeds) == asked["n_seeds"]
-        used["saved"] = bool(asked.get("saved"))
-        used["steps"] = study.steps == asked.get("steps")
-        asked = json.loads(os.environ.get(OWN, "{}")).get(chapter, {}) | asked
-        study.parameters = {key: _portable(v) for key, v in asked.items() if used.get(key, True)}
-        if study.out:
-            write_provenance(study.out, {})  # refuses someone else's folder before any training
-        return study
-
-    def presets_for(self, data: Dataset) -> dict[str, Recipe]:
-        """Every preset, at a size that suits this data and this profile."""
-        sized = partial(sizing.sized, data=data, profile=self.profile, epochs=self.epochs)
-        return {name: sized(recipe) for name, recipe in PRESETS.items()}
+        return cls(chapter, data_for(asked), **asked)
 
     def features(self) -> Dataset:
         """The data as feature vectors. Where it holds pictures, the frozen backbone makes them."""
         if not self.data.has_images:
             return self.data
         frozen = {"profile": "laptop", "backbone": self.data.backbone}
-        return data_for(self._asked | frozen).incomplete()
+        return data_for(self.settings | frozen).incomplete()
 
     @property
     def source(self) -> str:
         """The data, backbone and seeds, in a few words."""
-        return f"{describe(self.data)}, seeds {', '.join(map(str, self.seeds))}{self._fewer}"
-
-    def saved(self, folder: str, recipes: Mapping[str, Recipe]) -> dict[str, list[ConceptModel]]:
-        """These recipes' models from a folder. The run's seeds become those that it has."""
-        models = saved_models(folder, self.data, recipes, len(self.seeds))
-        self.seeds = self.seeds[: max(map(len, models.values()))]
-        for name, own in models.items():
-            if len(own) < len(self.seeds):
-                self._fewer += f"; {plots.label(name)} has only {len(own)} of them"
-        return models
+        return f"{describe(self.data)}, seeds {', '.join(map(str, self.seeds))}"
 
     def _repr_markdown_(self) -> str:
-        data, warning = self.data, f" **{SMOKE_WARNING}**" if self.profile.tiny else ""
+        data = self.data
+        warning = f" **{SMOKE_WARNING}.**" if self.profile.tiny else ""
         return (
             f"**This run:** {literal(self.source)}. It has {len(data.class_names)} classes, "
             f"{len(data.groups)} concept groups, and {len(data.train):,} / {len(data.val):,} / "
             f"{len(data.test):,} samples for training / validation / test.{warning}"
         )
 
-    def record(self, fits: Fits) -> None:
-        """Show the settings that these models were trained with, and keep their provenance."""
-        recipes = {}
-        for (name, _), model in fits.items():
-            if (card := vars(model).get("card")) and card.history:  # it has been trained
-                recipes[name] = card.recipe
-                job = Job(self.data, card.recipe, device=self.device)
-                self._fits[digest(*model.state_dict().values())] = job.where
-                cache_features(model, "cpu" if self.device == "cpu" else "auto")
-        for name in recipes.keys() & self.presets.keys():  # is it what its name says?
-            preset, ours = vars(self.presets[name]), vars(recipes[name])
-            self._changed[name] = {key: ours[key] for key in DEFINING if ours[key] != preset[key]}
-        self._changed = {name: changed for name, changed in self._changed.items() if changed}
-        say(f"<details><summary>These models' settings</summary>{_settings(recipes)}</details>")
-
-    def results(self, comparison: Comparison) -> pd.DataFrame:
-        """`record` a comparison on this run's data, and add how intervenable each model is."""
-        self.record(comparison.models)
-        return with_response(comparison, self.data)
-
     def can_measure(self) -> bool:
         """Whether the data has enough samples to estimate information. If not, it says why."""
         try:
-            held_out(self.data)
+            measurable_rows(self.data)
         except InputError as error:
             say(f"**The sections that estimate information are skipped.** {literal(str(error))}")
             return False
         return True
+
+    def compare(
+        self,
+        methods: Mapping[str, Any],
+        *measures: str,
+        data: Dataset | None = None,
+        seeds: list[int] | None = None,
+        reading: str = "trained",
+    ) -> Comparison:
+        """`cmlib.compare`, with these `measures` of the scorecard. Each fit joins the evidence.
+
+        A fit on other `data` has no role in any claim. `reading` says what was done to the models
+        after training, if anything.
+        """
+        cards, rows = {}, {}
+        cast = {} if data else self.cast
+        data = data or self.data
+        for (name, seed), model in each_fit(data, methods, seeds or self.seeds, self.device):
+            cache_features(model, "cpu" if self.device == "cpu" else "auto")
+            card = cards[name, seed] = scorecard(model, data, "test", seed, self.device)
+            rows[name, seed] = card.scores()
+            for measure in measures:
+                rows[name, seed] |= getattr(card, measure)()
+            about = self._run | {"model": name, "reading": reading, "device": self._device(model)}
+            new = rows_of(card, about, rows[name, seed], cast)
+            self._unsaved.append(new)
+            if data.has_images:  # this fit took minutes or hours, and the next will too
+                self._save_evidence()
+        self._save_evidence()
+        comparison = collected(cards, rows, methods)
+        self.record(comparison.models)
+        self._note_changes(comparison.models)
+        return comparison
+
+    def _save_evidence(self) -> None:
+        self.evidence = merged(self.evidence, *self._unsaved)
+        self._unsaved = []
+        if self.out:
+            add_evidence(self.out, self.evidence)
+
+    def _device(self, model: Any) -> str:
+        """The one that trained it. A saved model does not record that."""
+        card = card_of(model)
+        if self.settings["saved"] or not (card and card.recipe):
+            return "unknown"
+        return Job(self.data, card.recipe, device=self.device).where
+
+    def _note_changes(self, fits: Fits) -> None:
+        """Which models have the name of one of the paper's, and not its settings."""
+        papers = sizing.cast(self.data, self.profile, self.settings["epochs"])
+        papers = sizing.by_the_author(papers) if self.profile.by_the_author else papers
+        for (name, _), model in fits.items():
+            if name in papers and (card := card_of(model)) and card.recipe:
+                own = vars(replace(card.recipe, seed=0))
+                changed = {key: own[key] for key in own if own[key] != getattr(papers[name], key)}
+                self._changed[name] = changed
+        self._changed = {name: changed for name, changed in self._changed.items() if changed}
+
+    def record(self, fits: Fits) -> None:
+        """Show the settings in which these models differ, and count them in the provenance."""
+        settings = {}
+        for (name, _), model in fits.items():
+            if (card := card_of(model)) and card.history:  # it has been trained
+                settings[name] = settings_of(model)
+                self._devices[digest(*model.state_dict().values())] = self._device(model)
+        table = pd.DataFrame(settings)
+        if len(differing := table[table.nunique(axis=1, dropna=False) > 1]):
+            html = differing.to_html(border=0, float_format="{:g}".format)
+            say(f"<details><summary>How these models' settings differ</summary>{html}</details>")
 
     def show(
         self, name: str, figure: Figure, table: pd.DataFrame, source: str = "", alt: str = ""
@@ -249,17 +220,26 @@ class Study:
 
         `alt` describes it for those who cannot see it. By default its titles and labels do.
         """
-        alt = alt or plots.described(figure)
-        caption = f"Data: {source or self.source}."
-        plots.caption(figure, f"{caption} {SMOKE_WARNING}" if self.profile.tiny else caption)
-        self._tables[name], png = table, _png(figure)
-        _display(png, alt)
+        source = source or self.source
+        if self.profile.tiny:
+            source += f"; {SMOKE_WARNING}"
+        png = self._display(name, figure, source, alt)
         if self.out:
-            write_provenance(self.out, {})
+            self._save_provenance(self.out)
             replace_files(self.out, {f"{name}.png": png, f"{name}.csv": as_csv(table)})
-            write_provenance(self.out, {self.chapter: self._provenance()})
-            if len(self._tables) == 1:  # the verdicts from this chapter's earlier run must go
-                self.save_claims()
+
+    def show_evidence(self, *charts: str, recipe: str = "") -> None:
+        """Display these of figures.CHARTS from this run's rows. `verdicts` saves the folder's."""
+        for drawing in drawings(self.evidence, *charts):
+            if recipe in ("", drawing.recipe):
+                self._display(drawing.name, drawing.figure(), drawing.source)
+
+    def _display(self, name: str, figure: Figure, source: str, alt: str = "") -> bytes:
+        alt = alt or plots.described(figure)
+        png = plots.png(figure, source)
+        show_png(png, alt)
+        self._figures.append(name)
+        return png
 
     def beside_stored(
         self, name: str, table: pd.DataFrame, *folders: str
@@ -270,51 +250,48 @@ class Study:
         both = pd.concat({self.data.name: table} | stored, names=["data"]).reset_index("data")
         return both.reset_index(drop=True), "".join(f"; stored: {SOURCES[f]}" for f in folders)
 
-    def save_claims(self) -> None:
-        """Derive claims.csv from the folder's tables."""
-        if self.out and self._tables:
-            write_provenance(self.out, {self.chapter: self._provenance()})
-            write_claims(self.out, self.chapter)
-
-    def verdicts(self) -> None:
-        """Display the verdicts on the paper's claims that this chapter's tables allow, and save them."""
-        self.save_claims()
-        record = self._provenance()
-        tables = {name: evidence(t, record) for name, t in self._tables.items() if name in EVIDENCE}
+    def verdicts(self, *claims: str) -> None:
+        """Display this run's verdicts on these claims, and bring the folder's up to date."""
+        if self.out:
+            self._save_provenance(self.out)
+            ledger.publish(self.out)
         for name, changed in self._changed.items():
             settings = ", ".join(f"`{field} = {value}`" for field, value in changed.items())
             say(f"No claim is judged on the {plots.label(name)}, since here it has {settings}.")
-        for row in ledger(tables).itertuples():
-            recipe = "the author's recipe" if row.recipe == "author" else "our recipe"
-            notes = {f"With {recipe}": row.ours, "Control": row.control, "Fragile": row.fragile}
-            if row.author_verdict:
-                notes["With the author's recipe"] = f"{row.author_verdict}: {row.author_ours}"
-            lines = [f"{heading}: {literal(str(text))}." for heading, text in notes.items() if text]
-            heading = f"**{row.claim}: {row.verdict}.** *{literal(str(row.paper))}*"
-            rule = f"<details><summary>The rule</summary>{escape(str(row.rule))}.</details>"
-            say("  \n".join([heading, *lines]) + f"\n\n{rule}")
+        for row in ledger.verdicts(self.evidence, list(drawings(self.evidence))):
+            if row["claim"] in claims:
+                heading = f"**{row['claim']}, with {RECIPES[row['recipe']]}: {row['verdict']}.**"
+                lines = [f"{heading} *{literal(row['paper'])}*", *map(literal, ledger.details(row))]
+                rule = f"<details><summary>The rule</summary>{escape(row['rule'])}.</details>"
+                say("  \n".join(lines) + f"\n\n{rule}")
 
-    def _provenance(self) -> Record:
+    def _save_provenance(self, folder: Path) -> None:
+        unused = {
+            "backbone": not self.data.backbone,
+            "image_size": not self.data.has_images,
+            "n_seeds": len(self.seeds) != self.settings["n_seeds"],
+            "steps": self.steps != self.settings["steps"],
+            "saved": not self.settings["saved"],
+        }
+        asked = json.loads(os.environ.get(OWN, "{}")).get(self.chapter, {}) | self.asked
         packages = {name: version(name) for name in ("torch", "numpy", "scikit-learn")}
-        trained_on = ", ".join(sorted(set(self._fits.values()))) or "cpu"
-        if self.parameters.get("saved"):  # a saved model does not record its device
-            trained_on = "unknown"
-        return {
+        record = {
             "dataset": self.data.name,
             "fingerprint": self._fingerprint,
             "concepts": self.data.concept_names,
             "backbone": self.data.backbone,
             "profile": self.profile.name,
-            "image_size": self.data.train.x.shape[-1] if self.data.has_images else None,
-            "epochs": self.epochs or None,
+            "image_size": self._run["image_size"] or None,
+            "epochs": self.settings["epochs"] or None,
             "seeds": self.seeds,
-            "parameters": self.parameters,
-            "recipe": "author" if self.profile.fine_tunes else "ours",
+            "parameters": {key: _portable(v) for key, v in asked.items() if not unused.get(key)},
+            "recipe": "author" if self.profile.by_the_author else "ours",
             "changed": self._changed,
             "versions": {"cmlib": __version__, "python": platform.python_version(), **packages},
-            "device": trained_on,
-            "fits": len(self._fits),
+            "device": ", ".join(sorted(set(self._devices.values()))) or "cpu",
+            "fits": len(self._devices),
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "seconds": round(time.monotonic() - self._started),
-            "figures": list(self._tables),
+            "figures": list(dict.fromkeys(self._figures)),
         }
+        write_provenance(folder, {self.chapter: record})

@@ -40,12 +40,29 @@ def make_dataset(
     row for each class. With `class_names`, `y` holds those names or their numbers. `split` holds
     train, val or test for each sample, and what it leaves open is drawn with `seed`.
     """
-    inputs, labels, table = read_inputs(x, "x"), _column(y, "y"), _frame(c, "c")
-    marks = _column([""] * len(labels) if split is None else split, "split")
+    inputs = read_inputs(x, "x")
+    choice = as_choice(concepts)
+    c, y = read_labels(c, y, concept_names, class_names, choice)
+    marks = _column([""] * len(y) if split is None else split, "split")
+    _refuse_other_lengths(x=inputs, y=y, split=marks)
+    parts = draw_split(read_marks(marks), y.codes, seed, identities(inputs))
+    fields = {"feature_names": _feature_names(x), "chosen": bool(choice)}
+    return checked(assemble(str(name), inputs, c, y, parts, **fields))
+
+
+def read_labels(
+    c: Any,
+    y: Any,
+    concept_names: Sequence[str] | None = None,
+    class_names: Sequence[str] | None = None,
+    choice: Sequence[str] = (),
+) -> tuple[pd.DataFrame, pd.Categorical]:
+    """Each sample's concepts and class, from these arguments of `make_dataset`."""
+    labels = _column(y, "y")
+    table = _frame(c, "c")
     per_class = len(table) <= len(labels) / 2
-    lengths = {"x": len(inputs), "c": len(table), "y": len(labels), "split": len(marks)}
-    if {n for part, n in lengths.items() if part != "c" or not per_class} != {len(labels)}:
-        raise InputError(f"Each needs a row for each sample, but the lengths are {lengths}.")
+    if not per_class:
+        _refuse_other_lengths(c=table, y=labels)
     names = [] if class_names is None else [str(each) for each in class_names]
     refuse_repeats(names, "class_names")
     labels = _named(labels, names) if names else labels
@@ -57,15 +74,19 @@ def make_dataset(
         if len(concept_names) != table.shape[1]:
             raise InputError(f"c has {table.shape[1]} columns, but {len(concept_names)} names.")
         table.columns = [str(each) for each in concept_names]
-    choice, table = as_choice(concepts), _placed(table, "c")
+    table = _placed(table, "c")
     if not choice and {"label", "split"} & set(map(column_key, table)):
         raise InputError("c has a column called label or split. Choose the others with concepts=.")
 
-    columns = pd.DataFrame(index=labels.index) if per_class else table
-    c, y = annotate((labels, columns), None if classes is None else (classes, table), choice, names)
-    parts = draw_split(read_marks(marks), y.codes, seed, identities(inputs))
-    fields = {"feature_names": _feature_names(x), "chosen": bool(choice)}
-    return checked(assemble(str(name), inputs, c, y, parts, **fields))
+    if classes is None:
+        return annotate((labels, table), None, [*choice], names)
+    return annotate((labels, pd.DataFrame(index=labels.index)), (classes, table), [*choice], names)
+
+
+def _refuse_other_lengths(**parts: Sized) -> None:
+    lengths = {name: len(part) for name, part in parts.items()}
+    if len(set(lengths.values())) > 1:
+        raise InputError(f"Each needs a row for each sample, but the lengths are {lengths}.")
 
 
 def read_inputs(x: Any, source: object) -> Any:

@@ -122,6 +122,21 @@ class Dataset:
             return None
         return present.float()
 
+    def ceiling(self, split: str = "test") -> float | None:
+        """The best accuracy that the true concepts alone allow, if they are fixed per class.
+
+        For a generated world it is the expected accuracy, which a finite split can pass by luck.
+        """
+        if (table := self.concept_table) is None:
+            return None
+        frequency = self.split(split).y.bincount(minlength=len(table))
+        if self.world and table.equal(self.world.concepts):
+            frequency = self.world.prior
+        # Of the classes that have the same concepts, a rule can only name the commonest.
+        row = table.unique(dim=0, return_inverse=True)[1]
+        commonest = torch.zeros_like(frequency).scatter_reduce(0, row, frequency, "amax")
+        return commonest.sum().item() / frequency.sum().item()
+
     def split(self, name: str) -> Split:
         if name not in SPLITS:
             raise unknown("split", name, SPLITS)

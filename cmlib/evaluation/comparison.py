@@ -1,43 +1,44 @@
 """`cmlib.compare`: several methods, each trained with several seeds and then scored."""
 
-import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from torch.nn import Module
 
-from cmlib.core.evaluation import concept_auc, device_of, encode_all
 from cmlib.core.interface import ConceptModel
 from cmlib.data.dataset import Dataset
-from cmlib.devices import device_for, visiting
-from cmlib.display.palette import label
-from cmlib.errors import InputError
-from cmlib.evaluation.curves import ceiling, intervention_curve, labelled_split
-from cmlib.progress import progress
-from cmlib.training.checks import check_model
+from cmlib.display import palette
+from cmlib.errors import InputError, unknown
+from cmlib.evaluation import latex
+from cmlib.measures.curves import labelled_split
+from cmlib.measures.estimates import UNKNOWN
+from cmlib.measures.held_out import HELD_OUT, measurable_rows
+from cmlib.measures.scorecard import Scorecard
+from cmlib.training.checks import card_of, check_model
 from cmlib.training.jobs import Job
 from cmlib.training.recipes import Recipe, as_recipe
-from cmlib.training.sweeps import for_each_seed, train_all
+from cmlib.training.sweeps import Key, for_each_seed, train_all
 
-Fits = dict[tuple[str, int], ConceptModel]  # by name and seed
+Fits = dict[Key, ConceptModel]  # by name and seed
 METRICS = {
     "concept_auc": "Concept ROC-AUC (%)",
     "accuracy": "Accuracy (%)",
-    "full_intervention_accuracy": "Accuracy, all corrected (%)",
-    "intervention_auc": "Area under the curve (%)",
+    "full_intervention_accuracy": "All corrected (%)",
+    "intervention_auc": "Curve area (%)",
+    "kept": "Kept (%)",
+    "share": "Share (%)",
 }
-SPLIT_NAMES = {"train": "Training", "val": "Validation", "test": "Test"}
-
-LATEX = {"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}", "±": r"$\pm$", "–": "--"}
-LATEX |= {"λ": r"$\lambda$", "<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "*": "{*}"}
-LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"}
-LATEX |= {"≤": r"$\le$", "≥": r"$\ge$", "×": r"$\times$", "−": "$-$", "≈": r"$\approx$"}
-LATEX |= {c: rf"$\{unicodedata.name(c).split()[-1].lower()}$" for c in "αβγδεζηθικμνξπρστυφχψω"}
-LATEX |= {c: rf"$\{unicodedata.name(c).split()[-1].title()}$" for c in "ΓΔΘΞΠΣΦΨΩ"}
+PERCENTAGES = METRICS | {
+    "gain": "Gain (points)",
+    "repaired": "Gain (% of correctable errors)",
+    "concept_auc_thresholded": "Thresholded ROC-AUC (%)",
+    "follows_slots": "Follows slots (%)",
+}
+AXIS_NAMES = {"train": "Training", "val": "Validation", "test": "Test"}
+Chosen = Sequence[str] | Mapping[str, str]  # columns of the results, perhaps with their headings
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +49,15 @@ class Comparison:
     ceiling: float | None
     split: str = "test"  # the one that they were scored on
 
-    def summary(self) -> pd.DataFrame:
-        """Percentages, as mean ± standard deviation over the seeds."""
-        return summarise(self.results, METRICS).rename(index=label).rename_axis(None)
+    def summary(self, columns: Chosen | None = None) -> pd.DataFrame:
+        """Mean ± standard deviation over the seeds, with rates as percentages."""
+        table = {}
+        for name in columns or [name for name in METRICS if name in self.results]:
+            if name not in self.results:
+                raise unknown("column", name, self.results)
+            heading = columns[name] if isinstance(columns, Mapping) else PERCENTAGES.get(name, name)
+            table[heading] = self.results.groupby("model", sort=False)[name].agg(_cell, name)
+        return pd.DataFrame(table).rename(index=palette.label).rename_axis(None)
 
     def plot(self, title: str = "", ax: Any = None) -> Any:
         """The figure of the curves: a new one in our style, or that of `ax` in your own."""
@@ -68,40 +75,37 @@ class Comparison:
                 figure = charts.curves(self.curves, self.ceiling, title, ax, color=None)
                 ax.autoscale(axis="y")
                 ax.legend()
-        (ax or figure.axes[0]).set_ylabel(f"{SPLIT_NAMES[self.split]} accuracy (%)")
+        (ax or figure.axes[0]).set_ylabel(f"{AXIS_NAMES[self.split]} accuracy (%)")
         return figure
 
-    def to_latex(self, caption: str = "", escape: bool = True) -> str:
-        """The summary for the booktabs package: a `tabular`, inside a `table` if it has a caption.
+    def to_latex(
+        self, caption: str = "", escape: bool = True, columns: Chosen | None = None, label: str = ""
+    ) -> str:
+        """The summary for the booktabs package, inside a `table` if it has a caption or a label.
 
         Without `escape`, the methods' names and the caption are LaTeX already.
         """
-        own = _latex if escape else str
-        table = summarise(self.results, METRICS).map(_latex).rename(columns=_latex)
-        names = [own(name) if label(name) == name else _latex(label(name)) for name in table.index]
-        table.insert(0, "Method", names)
-        return table.style.hide().to_latex(
-            column_format="l" + "r" * len(METRICS), hrules=True, caption=own(caption) or None
-        )
+        own = latex.escaped if escape else str
+        given = set(self.results["model"])  # a preset is shown by our own name for it
+        table = self.summary(columns)
+        table.index = [own(name) if name in given else latex.escaped(name) for name in table.index]
+        return latex.tabular(table, own(caption), label)
 
     def __repr__(self) -> str:
         return self.summary().to_string()
 
 
-def _latex(text: str) -> str:
-    return "".join(LATEX.get(letter, letter) for letter in text)
-
-
-def summarise(results: pd.DataFrame, columns: Sequence[str] | Mapping[str, str]) -> pd.DataFrame:
-    """Each model's percentages, as mean ± standard deviation. A mapping also renames the columns."""
-
-    def cell(fractions: pd.Series) -> str:
-        values = 100 * fractions.dropna()
-        spread = f" ± {values.std():.1f}" if len(values) > 1 else ""
-        return f"{values.mean():.1f}{spread}" if len(values) else "–"
-
-    table = results.groupby("model", sort=False)[list(columns)].agg(cell)
-    return table.rename(columns=columns) if isinstance(columns, Mapping) else table
+def _cell(values: pd.Series, column: str) -> str:
+    """One method's values of a column, over its seeds."""
+    values = values.dropna()
+    if values.empty:
+        return "–"
+    if column == "kind" or column in vars(Recipe()):
+        return ", ".join(values.astype(str).str.removesuffix(".0").unique())
+    is_a_rate = column.removesuffix("_low").removesuffix("_high") in PERCENTAGES
+    values, style = (100 * values, "z.1f") if is_a_rate else (values, "z.2f")
+    spread = f" ± {values.std():{style}}" if len(values) > 1 else ""
+    return f"{values.mean():{style}}{spread}"
 
 
 def compare(
@@ -111,34 +115,93 @@ def compare(
     *,
     device: str = "auto",
     split: str = "test",
+    measures: bool = False,
 ) -> Comparison:
-    """Train each method with each seed, and score it on `split`.
+    """Train each method with each seed, and score it on `split`. `measures` adds `kept` and `share`.
 
     A recipe trains on every core, and through the cache. A factory is a class or a function that
     takes (data, recipe) or nothing, and returns an untrained module. It trains in this process, each
     time. A list of trained models, one for each seed, is scored as it is.
     """
+    # Data that cannot be scored is refused before anything is trained.
+    labelled_split(data, split)
+    if measures:
+        measurable_rows(data, HELD_OUT if split == "test" else [split])
+
+    cards, rows = {}, {}
+    for key, model in each_fit(data, methods, seeds, device):
+        card = cards[key] = scorecard(model, data, split, key[1], device)
+        rows[key] = card.scores()
+        if measures:  # which stay unknown for a model with no residual
+            rows[key] |= UNKNOWN.columns("kept") | UNKNOWN.columns("share")
+            rows[key] |= card.sufficiency() | card.share()
+    return collected(cards, rows, methods)
+
+
+def scorecard(model: ConceptModel, data: Dataset, split: str, seed: int, device: str) -> Scorecard:
+    # The device that a fit names need not be here, if other machines trained it.
+    return Scorecard(model, data, split, seed, "cpu" if device == "cpu" else "auto")
+
+
+def collected(
+    cards: Mapping[Key, Scorecard], rows: Mapping[Key, Any], names: Iterable[object]
+) -> Comparison:
+    """These models' rows and curves as tables, with a column for each setting in which they differ."""
+    cards = {key: cards[key] for name in names for key in cards if key[0] == str(name)}
+    fits = {key: card.model for key, card in cards.items()}
+    results = pd.DataFrame(
+        [{"model": name, "seed": seed} | rows[name, seed] for name, seed in fits]
+    )
+    results = results.join(differing_settings(fits))
+    curves = stacked({key: card.tables["curves"] for key, card in cards.items()})
+    first = next(iter(cards.values()))
+    return Comparison(fits, results, curves, first.data.ceiling(first.split), first.split)
+
+
+def stacked(tables: Mapping[Key, pd.DataFrame]) -> pd.DataFrame:
+    """Tables by name and seed, as one that starts with the columns `model` and `seed`."""
+    table = pd.concat(tables, names=["model", "seed", None])
+    return table.reset_index(["model", "seed"]).reset_index(drop=True)
+
+
+def settings_of(model: ConceptModel) -> dict[str, Any]:
+    """The fields of the recipe that trained it, if we know that. Its `model` is called `kind` here."""
+    card = card_of(model)
+    if not (card and card.recipe):
+        return {}
+    settings = {"kind": card.recipe.model, **vars(card.recipe)}
+    del settings["model"], settings["seed"], settings["for_fine_tuning"]
+    return settings
+
+
+def differing_settings(fits: Fits) -> pd.DataFrame:
+    known = {row: settings_of(model) for row, model in enumerate(fits.values())}
+    table = pd.DataFrame.from_dict({row: each for row, each in known.items() if each}, "index")
+    return table.loc[:, table.nunique(dropna=False) > 1]
+
+
+def each_fit(
+    data: Dataset, methods: Mapping[str, Any], seeds: int | Iterable[int], device: str
+) -> Iterator[tuple[Key, ConceptModel]]:
+    """Every method's model for every seed, as soon as it is trained."""
     given = range(int(seeds)) if isinstance(seeds, Integral) else seeds
     chosen = list(dict.fromkeys(given)) if isinstance(given, Iterable) else []
     if not chosen or not all(isinstance(seed, Integral) for seed in chosen):
         raise InputError(f"seeds must be a count or a list, such as 3 or [42], not {seeds!r}.")
     if not isinstance(methods, Mapping) or not methods:
         raise InputError("Give compare a dict with at least one name and method.")
-    labelled_split(data, split)  # refuses a useless split before anything is trained
-    models: Fits = {}
+    trained = {}
     jobs = {}
     for name, method in methods.items():
         if isinstance(method, list | tuple) and method and isinstance(method[-1], Module):
-            own_seeds = chosen if len(chosen) == len(method) else range(len(method))
+            own_seeds = chosen[: len(method)] if len(method) <= len(chosen) else range(len(method))
             for seed, model in zip(own_seeds, method, strict=True):
                 check_model(model, data)
-                models[str(name), seed] = model
+                trained[str(name), seed] = model
         else:
             jobs[str(name)] = as_job(method, data)
-    models |= train_all(for_each_seed(jobs, [*map(int, chosen)], device))
-    models = {key: models[key] for name in methods for key in models if key[0] == str(name)}
-    # The device that a fit names need not be here, if other machines trained it.
-    return scored(models, data, split, "cpu" if device == "cpu" else "auto")
+    yield from trained.items()
+    yield from train_all(for_each_seed(jobs, [*map(int, chosen)], device))
 
 
 def as_job(method: Any, data: Dataset) -> Job:
@@ -150,27 +213,3 @@ def as_job(method: Any, data: Dataset) -> Job:
     if callable(factory):
         return Job(data, as_recipe(recipe), factory)
     return Job(data, as_recipe(method))
-
-
-def scored(fits: Fits, data: Dataset, split: str = "test", device: str | None = None) -> Comparison:
-    """Each model's results and curve. With `device`, a large model encodes there."""
-    samples, rows, curves = data.split(split), [], []
-    for (name, seed), model in progress("Models", fits.items()):
-        check_model(model, data)
-        home = device_of(model)
-        where = device_for(model, device, data.has_images) if device else home
-        with visiting(model, where, "Use smaller inputs"):
-            b = encode_all(model, samples.x).to(home)
-        curve = intervention_curve(model, data, split=split, seed=seed, encoded=b)
-        which, accuracy = {"model": name, "seed": seed}, curve["accuracy"].to_numpy()
-        curves.append(pd.DataFrame(which | dict(curve)))
-        scores = {
-            "concept_auc": concept_auc(b, samples.c),
-            "accuracy": accuracy[0],
-            "full_intervention_accuracy": accuracy[-1],
-            "intervention_auc": np.trapezoid(accuracy, curve.index / curve.index[-1]),
-            "concept_auc_thresholded": concept_auc(b, samples.c, thresholded=True),
-        }
-        rows.append(which | scores)
-    curve_table = pd.concat(curves, ignore_index=True)
-    return Comparison(fits, pd.DataFrame(rows), curve_table, ceiling(data, split), split)

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,6 +26,16 @@ def cached_table(name: str, key: Key, build: Callable[[], pd.DataFrame]) -> pd.D
     return pd.DataFrame(cached(path, write, lambda file: json.loads(file.read_text())))
 
 
+def cached_measure(measure: Callable[..., pd.DataFrame]) -> Callable[..., pd.DataFrame]:
+    """For a function of a `HeldOut`, whose `key` stands for all that it holds."""
+
+    @wraps(measure)
+    def cached_by_key(seen: Any, *options: object) -> pd.DataFrame:
+        return cached_table(measure.__name__, (seen.key, *options), lambda: measure(seen, *options))
+
+    return cached_by_key
+
+
 @one_core()
 def cached_tensor(name: str, key: Key, build: Callable[[], Tensor]) -> Tensor:
     path = _entry(name, key, "npy")
@@ -31,5 +43,5 @@ def cached_tensor(name: str, key: Key, build: Callable[[], Tensor]) -> Tensor:
 
 
 def _entry(name: str, key: Key, suffix: str) -> Path:
-    code = code_version("core", "models", "data", "training", "evaluation", "measures")
+    code = code_version("core", "models", "data", "training", "measures")
     return cache_dir() / "measures" / f"{name}-{digest(*key, code)}.{suffix}"

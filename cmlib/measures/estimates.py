@@ -1,6 +1,7 @@
 """A number with its uncertainty: sampling noise, and how far a probe may be from the truth."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
@@ -34,6 +35,11 @@ class Estimate:
     def around(cls, value: float, error: float, bias: Allowance = (0, 0)) -> "Estimate":
         return cls(value, value - 1.96 * error - bias[0], value + 1.96 * error + bias[1], error)
 
+    @classmethod
+    def of(cls, row: Mapping[str, float], name: str) -> "Estimate":
+        """The reverse of `columns`."""
+        return cls(row[name], row[f"{name}_low"], row[f"{name}_high"])
+
     def within(self, lowest: float, highest: float = math.inf) -> "Estimate":
         """The same, for a quantity that cannot lie outside these limits."""
         return replace(self, low=max(self.low, lowest), high=min(self.high, highest))
@@ -61,15 +67,20 @@ def ratio_of(part: Tensor, whole: Tensor, clusters: Tensor | None) -> Estimate:
     """One mean divided by another. Each sample's two numbers are resampled as a pair."""
     if whole.mean() < TOO_SMALL / 2:
         return UNKNOWN
-    part, whole = _cluster_sums(part.double(), clusters), _cluster_sums(whole.double(), clusters)
-    ratios = (_resamples(len(part)) @ part) / (_resamples(len(part)) @ whole)
+    part = _cluster_sums(part.double(), clusters)
+    whole = _cluster_sums(whole.double(), clusters)
+    counts = resamples(len(part))
+    ratios = (counts @ part) / (counts @ whole)
     return Estimate.around((part.sum() / whole.sum()).item(), ratios.std().item())
 
 
 @lru_cache(maxsize=1)
-def _resamples(n: int) -> Tensor:
-    """How often each of 400 resamples draws each of n things, (400, n)."""
-    draws = torch.randint(n, (400, n), generator=same_draws())
+def resamples(n: int, repeats: int = 400, size: int | None = None) -> Tensor:
+    """The bootstrap: how often each resample draws each of n things, (repeats, n).
+
+    A resample makes n draws, unless it is given another `size`.
+    """
+    draws = torch.randint(n, (repeats, size or n), generator=same_draws())
     return torch.stack([row.bincount(minlength=n) for row in draws]).double()
 
 

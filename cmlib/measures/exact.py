@@ -73,16 +73,11 @@ def joint_table(data: Dataset) -> pd.DataFrame:
     return pd.DataFrame(concepts.numpy()).add_prefix("C").assign(Y=range(len(p)), p=p / p.sum())
 
 
-def incompleteness(data: Dataset) -> dict[str, float]:
+def incompleteness(data: Dataset) -> dict[str, float | None]:
     """H(Y), H(Y|C) and the accuracy ceiling, exactly, for concepts that are fixed per class."""
     joint = joint_table(data)
-    concepts = list(joint.columns.drop(["Y", "p"]))
-    ceiling = float(joint.groupby(concepts)["p"].max().sum())
-    return {
-        "H(Y)": entropy(joint, "Y"),
-        "H(Y|C)": entropy(joint, "Y", concepts),
-        "ceiling": ceiling,
-    }
+    given_c = entropy(joint, "Y", list(joint.columns.drop(["Y", "p"])))
+    return {"H(Y)": entropy(joint, "Y"), "H(Y|C)": given_c, "ceiling": data.ceiling()}
 
 
 def view_information(

@@ -3,7 +3,6 @@
 A shared residual belongs to no concept, so nothing here can see it.
 """
 
-from collections.abc import Callable
 from itertools import combinations
 
 import numpy as np
@@ -12,39 +11,36 @@ import torch
 from torch import Tensor
 
 from cmlib.core.evaluation import column_auc
-from cmlib.core.interface import ConceptModel
-from cmlib.data.dataset import Dataset
-from cmlib.measures.caching import cached_table, cached_tensor
+from cmlib.measures.caching import cached_measure, cached_tensor
 from cmlib.measures.estimates import label_bits, mean_of
-from cmlib.measures.evidence import Evidence
+from cmlib.measures.held_out import HeldOut, predicted
 from cmlib.measures.probes import FOLDS, concept_probabilities
 from cmlib.progress import progress
 
 
-def task_leakage(model: ConceptModel, data: Dataset) -> pd.DataFrame:
-    """For each concept: `learnt` I(Ĉ_i;Y), `true` I(C_i;Y), and their difference, `leakage`."""
-    seen = Evidence(model, data)
-
-    def measure(i: int) -> pd.DataFrame:
+@cached_measure
+def task_leakage(seen: HeldOut) -> pd.DataFrame:
+    """I(Ĉ_i; Y) - I(C_i; Y), for each concept."""
+    rows = []
+    for i, name in enumerate(progress("Leakage", seen.data.concept_names)):
         # Which samples have a label may itself hint at the class. Both sides are told that.
         prior = seen.given_concepts([i], blanked=[i]) if seen.c[:, i].isnan().any() else seen.prior
         scores = seen.scores(torch.cat([seen.slots([i]), seen.embeddings[:, i]], 1))
-        learnt, true = seen.where_labelled(seen.saved(prior, scores), [i]), seen.added_by([i], [i])
+        learnt = seen.where_labelled(seen.saved(prior, scores), [i])
+        true = seen.added_by([i], [i])
         row = seen.found(prior, learnt).columns("learnt")
         row |= seen.estimate(true, seen.bias.counted).columns("true")
         row |= seen.found(prior, learnt, learnt - true).columns("leakage")
-        return pd.DataFrame([{"concept": data.concept_names[i], **row}])
+        rows.append({"concept": name, **row})
+    return _with_gaps(pd.DataFrame(rows), _varies(seen.c))
 
-    return _for_each_concept("task", seen, measure, _varies(seen.c))
 
-
-def concept_leakage(model: ConceptModel, data: Dataset) -> pd.DataFrame:
-    """For each pair: `learnt` I(Ĉ_i;C_j), `true` I(C_i;C_j), and their difference, `leakage`.
-
-    `concept` is i and `about` is j. The same probes give `learnt_auc` and `true_auc`.
-    """
-    seen, names = Evidence(model, data), data.concept_names
-    c, varies = torch.where(seen.c.isnan(), seen.c, (seen.c >= 0.5).float()), _varies(seen.c)
+@cached_measure
+def concept_leakage(seen: HeldOut) -> pd.DataFrame:
+    """I(Ĉ_i; C_j) - I(C_i; C_j), for each pair of concepts."""
+    names = seen.data.concept_names
+    c = torch.where(seen.c.isnan(), seen.c, (seen.c >= 0.5).float())
+    varies = _varies(seen.c)
 
     def probe(z: Tensor, rows: Tensor) -> tuple[Tensor, np.ndarray]:
         """The bits that z gives about each concept of these samples, and each concept's AUC."""
@@ -55,7 +51,8 @@ def concept_leakage(model: ConceptModel, data: Dataset) -> pd.DataFrame:
         ratio = labels * p / base + (1 - labels) * (1 - p) / (1 - base)  # NaN for a missing label
         return ratio.log2(), aucs.mean().to_numpy()
 
-    def measure(i: int) -> pd.DataFrame:
+    tables = []
+    for i in progress("Leakage", seen.every):
         # The two sides are compared where both exist. A constant concept's result is blanked below.
         rows = ~c[:, i].isnan() | ~varies[i]
         learnt, learnt_auc = probe(torch.cat([seen.probs[:, [i]], seen.embeddings[:, i]], 1), rows)
@@ -67,9 +64,9 @@ def concept_leakage(model: ConceptModel, data: Dataset) -> pd.DataFrame:
             known = ~bits.isnan()
             clusters = None if seen.clusters is None else seen.clusters[rows][known]
             excess.append(mean_of(bits[known], clusters=clusters).columns("leakage"))
-        return table.join(pd.DataFrame(excess)).assign(learnt_auc=learnt_auc, true_auc=true_auc)
-
-    return _for_each_concept("concept", seen, measure, (varies[:, None] & varies).flatten())
+        table = table.join(pd.DataFrame(excess))
+        tables.append(table.assign(learnt_auc=learnt_auc, true_auc=true_auc))
+    return _with_gaps(pd.concat(tables, ignore_index=True), (varies[:, None] & varies).flatten())
 
 
 def _varies(c: Tensor) -> Tensor:
@@ -77,26 +74,20 @@ def _varies(c: Tensor) -> Tensor:
     return torch.minimum((c >= 0.5).sum(0), (c < 0.5).sum(0)) >= FOLDS
 
 
-def _for_each_concept(name: str, seen: Evidence, measure: Callable, varies: Tensor) -> pd.DataFrame:
-    """The tables `measure(i)` as one, with a marked gap in each row whose concepts do not vary."""
-
-    def build() -> pd.DataFrame:
-        table = pd.concat(map(measure, progress("Leakage", seen.every)), ignore_index=True)
-        table.loc[~varies.numpy(), table.select_dtypes("number").columns] = np.nan
-        note = "the concept is constant, or nearly so, in the held-out samples"
-        return table.assign(note=np.where(varies, "", note))
-
-    return cached_table(name, (seen.key,), build)
+def _with_gaps(table: pd.DataFrame, varies: Tensor) -> pd.DataFrame:
+    """The table with a marked gap in each row whose concepts do not vary."""
+    table.loc[~varies.numpy(), table.select_dtypes("number").columns] = np.nan
+    note = "the concept is constant, or nearly so, in the held-out samples"
+    return table.assign(note=np.where(varies, "", note))
 
 
-def joint_leakage(model: ConceptModel, data: Dataset) -> pd.DataFrame:
+def joint_leakage(seen: HeldOut) -> pd.DataFrame:
     """One row: `learnt` I(Ĉ;Y) of all the slots together, `true` I(C;Y), and their difference.
 
     `lead` is the model's accuracy less that of the best rule that we find for the true concepts.
     The model must have no side channel, since its f serves as a probe on both sides.
     """
-    seen = Evidence(model, data)
-    unaided = seen.predict()
+    unaided = predicted(seen.model, seen.b)
     learnt = seen.saved(seen.prior, [*seen.scores(seen.slots(seen.every)), unaided])
     # Where a label is missing, the true side gets the slot, or a gap would look like a leak.
     helped = [seen.corrected, *seen.scores(seen.uncorrected())]
@@ -110,11 +101,9 @@ def joint_leakage(model: ConceptModel, data: Dataset) -> pd.DataFrame:
     return pd.DataFrame([row | seen.estimate(lead).columns("lead")])
 
 
-def leakage_scores(model: ConceptModel, data: Dataset) -> dict[str, float]:
-    """The published scores CTL, ICL and OIS. Each is 0 for the true concepts themselves."""
-    task, pairs = task_leakage(model, data), concept_leakage(model, data).dropna()
-    seen = Evidence(model, data)
-
+def published_scores(seen: HeldOut) -> dict[str, float]:
+    task = task_leakage(seen)
+    pairs = concept_leakage(seen).dropna()
     return {
         # the mean over i of max(0, I(Ĉ_i;Y) - I(C_i;Y)) / H(Y)
         "CTL": float(task["leakage"].clip(lower=0).mean() / label_bits(seen.y)),
@@ -125,7 +114,7 @@ def leakage_scores(model: ConceptModel, data: Dataset) -> dict[str, float]:
     }
 
 
-def _icl(seen: Evidence) -> Tensor:
+def _icl(seen: HeldOut) -> Tensor:
     """Information is normalised as I(a;b) / √(H(a) H(b)), where H(a) is estimated as I(a;a).
 
     Yes-or-no values are counted, and others go to Kraskov's estimator with three neighbours.

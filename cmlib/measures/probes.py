@@ -172,12 +172,20 @@ def blend(prior: Tensor, scores: Sequence[Tensor], y: Tensor, folds: Tensor) -> 
 
 def _blend_weights(prior: Tensor, scores: Tensor, y: Tensor) -> Tensor:
     rows = torch.arange(len(y))
-    at_label, flat = scores[:, rows, y].mean(1), scores.flatten(1)
+    at_label = scores[:, rows, y].mean(1)
+    flat = scores.flatten(1)
 
     def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        log_p = (prior + (torch.tensor(weights).float() @ flat).view_as(prior)).log_softmax(1)
-        gradient = flat @ log_p.clamp(min=-30).exp().flatten() / len(y) - at_label
-        return -log_p[rows, y].double().mean().item(), gradient.double().numpy()
+        # This is much of a measure's time, so it works in place and passes over the scores few times.
+        logits = prior.clone()
+        for weight, each in zip(weights, scores, strict=True):
+            logits.add_(each, alpha=weight)
+        logits -= logits.amax(1, keepdim=True)
+        own = logits[rows, y]
+        p = logits.clamp_(min=-30).exp_()  # a smaller number would be slow, and changes nothing
+        total = p.sum(1)
+        gradient = flat @ p.div_(total[:, None]).flatten() / len(y) - at_label
+        return (total.log() - own).double().mean().item(), gradient.double().numpy()
 
     start = np.full(len(scores), 0.5 / len(scores))
     best = minimize(loss_and_gradient, start, jac=True, bounds=[(0, 3)] * len(scores), tol=1e-5)

@@ -4,7 +4,6 @@ A sentence claims only what the whole of an interval supports.
 """
 
 import json
-import math
 from dataclasses import asdict, dataclass
 from html import escape
 from typing import Any
@@ -12,10 +11,12 @@ from typing import Any
 import pandas as pd
 
 from cmlib.errors import listed
-from cmlib.measures.benignity import ENOUGH, NOTHING_TO_COMPARE, decided, overall
-from cmlib.measures.estimates import TOO_SMALL, Estimate, label_bits
-from cmlib.measures.evidence import MIN_SAMPLES, held_out
-from cmlib.measures.response import MIN_CORRECTABLE, REPAIRED, Trial
+from cmlib.measures.benignity import share
+from cmlib.measures.estimates import TOO_SMALL, UNKNOWN, Estimate, label_bits
+from cmlib.measures.held_out import MIN_SAMPLES
+from cmlib.measures.response import MIN_CORRECTABLE, REPAIRED, Response, intervenable
+from cmlib.measures.scorecard import Scorecard
+from cmlib.measures.verdicts import ENOUGH, NOTHING_TO_COMPARE, decided, overall
 from cmlib.training.checks import LOGITS, reads_logits
 
 POINT = 0.01  # a clear loss of this much accuracy is harm, and a clear lead over the truth a leak
@@ -49,31 +50,40 @@ class Finding:
 class Report:
     """The judgement on an audit's measurements. docs/audit.md describes its members."""
 
-    def __init__(self, trial: Trial, tables: Tables, notes: list[str]) -> None:
-        self.tables, self.notes, self.metrics = tables, notes, trial.metrics()
+    def __init__(self, card: Scorecard, tables: Tables, notes: list[str]) -> None:
+        self.tables, self.notes = tables, notes
+        response = card.response
+        self.metrics = response.metrics()
+        self.metrics |= {"concept_auc": response.concept_auc(), "kept": UNKNOWN, "share": UNKNOWN}
         groups = tables["response"]
         self.unused: list[str] = groups.query("not read")["group"].tolist()
 
-        why = "It could not be measured." if trial.exposes_residual else "It exposes no residual."
+        why = (
+            "It could not be measured." if response.exposes_residual else "It exposes no residual."
+        )
         found = dict.fromkeys(["sufficiency", "localization"], Finding("undetermined", why))
         if "localization" in tables:
+            self.metrics["kept"] = Estimate.of(tables["sufficiency"].iloc[0], "kept")
+            self.metrics["share"] = share(tables["localization"])
             found["sufficiency"] = on_sufficiency(tables["sufficiency"])
             found["localization"] = on_localization(tables["localization"], len(groups))
-        found["response"], found["harm"] = on_corrections(trial, groups["read"].any())
+        found["response"], found["harm"] = on_corrections(response, groups["read"].any())
 
         self.copy = "localization" in tables and len(repeated_groups(tables["localization"])) > 0
         self.advice = [REMOVE_THE_COPY] if self.copy else []
-        self.trivial, backwards = against_chance(trial)
+        self.trivial, backwards = response.against_chance()
         if backwards:
             found["response"] = found["harm"] = Finding("undetermined", "It is below chance.")
-            self.advice = [f"Are its logits for {listed(trial.data.class_names)}, in that order?"]
-        elif not groups["read"].any() and reads_logits(trial.model, trial.b[:256]):
+            self.advice = [
+                f"Are its logits for {listed(response.data.class_names)}, in that order?"
+            ]
+        elif not groups["read"].any() and reads_logits(response.model, response.b[:256]):
             self.advice = [f"The predictor reads the logits. {LOGITS}"]
         elif found["response"].result == "fail":
-            preset = "hybrid_lint" if trial.has_side_channel else "independent"
+            preset = "hybrid_lint" if response.has_side_channel else "independent"
             self.advice.insert(0, f"Train f on true concepts, as the preset {preset} does.")
 
-        self.leaks, self.leak_reason = on_leakage(trial, tables, found["harm"])
+        self.leaks, self.leak_reason = on_leakage(card, tables, found["harm"])
         each = [f"{name.capitalize()}: {f.result}. {f.reason}" for name, f in found.items()]
         self.findings, self.reasons = found, [self.leak_reason, *each, *notes]
 
@@ -121,7 +131,7 @@ class Report:
         return json.dumps(self.to_dict(), indent=1)
 
     def _sections(self) -> dict[str, list[str]]:
-        numbers = [f"{name}: {m:z.3f}" for name, m in self.metrics.items()]
+        numbers = [f"{name}: {m:z.3f}" for name, m in self.metrics.items() if m is not UNKNOWN]
         sections = {f"{self.verdict}: {self.summary}": self.reasons, "On the test split": numbers}
         return sections | ({"What to try next": self.advice} if self.advice else {})
 
@@ -141,10 +151,10 @@ def on_sufficiency(table: pd.DataFrame) -> Finding:
     row = decided(table).iloc[0]
     if row["reason"] == NOTHING_TO_COMPARE:
         return Finding("undetermined", "The input adds too little to the concepts to measure this.")
-    kept = Estimate(row["kept"], row["kept_low"], row["kept_high"])
+    kept = Estimate.of(row, "kept")
     text = f"Of what the input adds to the concepts, the side channel keeps {kept:z.0%}."
     if row["test"] == "literal":
-        left = Estimate(row["left"], row["left_low"], row["left_high"])
+        left = Estimate.of(row, "left")
         most = row["right_high"] if pd.isna(row["right_exact"]) else row["right_exact"]
         text = f"The input adds up to {most:.2f} bits. The side channel adds {left:z.2f}."
     return _by_the_test(row, f"{text} A pass needs {ENOUGH:.0%}.")
@@ -152,31 +162,29 @@ def on_sufficiency(table: pd.DataFrame) -> Finding:
 
 def on_localization(table: pd.DataFrame, n_groups: int) -> Finding:
     """`table` may cover fewer than all `n_groups`. Then it can fail, but cannot pass."""
-    rows = decided(table)
-    result = overall(rows)
-    deciding = rows[rows["verdict"] == result]
+    deciding = overall(table)
+    result = deciding["verdict"]
+    count = (decided(table)["verdict"] == result).sum()
     do = {"pass": "add", "fail": "do not add"}.get(result, "may or may not add")
-    text = f"In {len(deciding)} of {n_groups} groups, the scores {do} as much as they should."
+    text = f"In {count} of {n_groups} groups, the scores {do} what they should."
     if len(copied := repeated_groups(table)):
-        bits = copied[["left", "left_low", "left_high"]].sum().clip(lower=0)
-        share = Estimate(*(bits / copied["alone"].sum()))
+        left = share(copied)
         text = (
             f"Over {len(copied)} of {n_groups} groups, the side channel repeats at least "
-            f"{1 - share.high:.0%} of what the scores say about the label, as a copy of the "
-            f"concepts would. Their share is {share:.0%}."
+            f"{min(1 - left.high, 1):.0%} of what the scores say about the label, as a copy of the "
+            f"concepts would. Their share is {left:z.0%}."
         )
         if result != "fail":
             return Finding("fail", text)
-    if result == "pass" and len(rows) < n_groups:
+    if result == "pass" and len(table) < n_groups:
         return Finding("undetermined", f"{text} The others were not tested.")
-    return _by_the_test(deciding.iloc[0], text)
+    return _by_the_test(deciding, text)
 
 
 def repeated_groups(table: pd.DataFrame) -> pd.DataFrame:
     """All the groups if their share is clearly under 0.8, or else those that fail if theirs is."""
     for rows in (table, table[decided(table)["verdict"] == "fail"]):
-        alone = rows["alone"].sum()
-        if alone >= TOO_SMALL and rows["left_high"].sum() < ENOUGH * alone:
+        if rows["alone"].sum() >= TOO_SMALL and share(rows).high < ENOUGH:
             return rows
     return table[:0]
 
@@ -187,12 +195,15 @@ def _by_the_test(row: pd.Series, text: str) -> Finding:
     return Finding(row["verdict"], text + (RELATIVE if row["test"] == "relative" else ""))
 
 
-def on_corrections(trial: Trial, reads_any: bool) -> tuple[Finding, Finding]:
+def on_corrections(response: Response, reads_any: bool) -> tuple[Finding, Finding]:
     """The findings `response` and `harm`: does a correction repair enough, and does it hurt?"""
-    gain, measure = trial.mean(trial.gain), "balanced accuracy" if trial.balanced else "accuracy"
+    gain, measure = (
+        response.mean(response.gain),
+        "balanced accuracy" if response.balanced else "accuracy",
+    )
     change = f"A full correction changes its {measure} by {gain:+.1%}."
     harm = Finding("undetermined", "A full correction may cost it a point or more.")
-    if (count := int(trial.weights.count_nonzero())) < MIN_CORRECTABLE:
+    if (count := int(response.weights.count_nonzero())) < MIN_CORRECTABLE:
         harm = Finding("undetermined", f"Only {count} test samples have a concept label.")
     elif gain.high < 0 and gain.value <= -POINT:
         harm = Finding("fail", f"Corrections hurt. {change}")
@@ -203,10 +214,10 @@ def on_corrections(trial: Trial, reads_any: bool) -> tuple[Finding, Finding]:
         return Finding("fail", "The predictor reads none of the concepts."), harm
     if harm.result == "fail":
         return Finding("fail", change), harm
-    if (count := int(trial.correctable().sum())) < MIN_CORRECTABLE:
+    if (count := int(response.correctable().sum())) < MIN_CORRECTABLE:
         return Finding("undetermined", f"Only {count} test errors have a misread concept."), harm
-    part = trial.repaired()
-    result = "pass" if part.low > REPAIRED else "fail" if part.high < REPAIRED else "undetermined"
+    part = response.repaired()
+    result = {True: "pass", False: "fail", None: "undetermined"}[intervenable(part.low, part.high)]
     reason = (
         f"{change} That is {part:.0%} of the {count} errors that came from a misread concept, and a "
         f"pass needs clearly more than {REPAIRED:.0%}."
@@ -214,14 +225,14 @@ def on_corrections(trial: Trial, reads_any: bool) -> tuple[Finding, Finding]:
     return Finding(result, reason), harm
 
 
-def on_leakage(trial: Trial, tables: Tables, harm: Finding) -> tuple[bool | None, str]:
+def on_leakage(card: Scorecard, tables: Tables, harm: Finding) -> tuple[bool | None, str]:
     """Whether the model leaks, or None if we cannot tell, and the reason."""
-    if trial.has_side_channel:
+    if card.response.has_side_channel:
         return True, "It leaks: with every concept fixed, it still depends on the input."
     if "joint_leakage" not in tables or tables["task_leakage"]["leakage"].isna().all():
         return None, "It has no side channel, but leakage in its scores could not be measured."
-    _, c, y = held_out(trial.data)
-    enough, joint = min(TOO_SMALL, OF_THE_LABEL * label_bits(y)), tables["joint_leakage"]
+    enough = min(TOO_SMALL, OF_THE_LABEL * label_bits(card.held_out.y))
+    joint = tables["joint_leakage"]
     for table, about, limit in (
         (tables["task_leakage"], "the label", enough),
         (tables["concept_leakage"].query("concept != about"), "another concept", TOO_SMALL),
@@ -232,20 +243,10 @@ def on_leakage(trial: Trial, tables: Tables, harm: Finding) -> tuple[bool | None
             return True, f"The score for {name} leaks at least {bits:.2f} bits about {about}."
     if (lead := joint["lead_low"][0]) > POINT:
         return True, f"It is at least {100 * lead:.1f} points more accurate than the true concepts."
+    c = card.held_out.c
     known = ~c[~c.isnan().all(1)].isnan()
     if len(known) < MIN_SAMPLES or known.float().mean() < LABELLED:
         return None, "It has no side channel, but too few concept labels exist to rule out a leak."
     if harm.result == "fail":
         return None, "No probe found a leak, yet its scores serve it better than the truth."
     return False, f"It has no side channel, and we found no leak of over {enough:.2g} bits."
-
-
-def against_chance(trial: Trial) -> tuple[bool, bool]:
-    """Whether it is no better than always naming one class, and whether it is far below chance."""
-    counts = trial.y.unique(return_counts=True)[1]
-    balanced, chance = trial.balanced_accuracy(), 1 / len(counts)
-    near_chance = balanced.low <= 1.05 * chance and balanced.value <= chance + 0.05
-    trivial = near_chance and trial.mean(trial.before).low <= int(counts.max()) / len(trial.y)
-    # "Far" is ten points or a half below what guessing would get, and by four standard errors.
-    error = math.sqrt(chance * (1 - chance) * (1 / counts).sum()) / len(counts)
-    return trivial, balanced.value < chance - max(min(0.1, chance / 2), 4 * error)

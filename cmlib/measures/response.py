@@ -10,14 +10,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cmlib.core.evaluation import concept_auc, encode_all
+from cmlib.core.evaluation import both_ends, concept_auc
 from cmlib.core.interface import Bottleneck, ConceptModel
 from cmlib.data.dataset import Dataset
 from cmlib.devices import seeded
 from cmlib.errors import InputError
-from cmlib.evaluation.curves import intervention_curve
-from cmlib.measures.estimates import UNKNOWN, Estimate, mean_of, same_draws, shuffled
-from cmlib.measures.evidence import Evidence, checked_logits
+from cmlib.measures.curves import intervention_curve, labelled_split
+from cmlib.measures.estimates import UNKNOWN, Estimate, mean_of, resamples, shuffled
+from cmlib.measures.held_out import HeldOut, finite, predicted
 
 REPAIRED = 0.2  # an intervenable model's gain is clearly above this share of its correctable errors
 MIN_CORRECTABLE = 20
@@ -26,39 +26,46 @@ UNREAD_NATS = 0.1  # and changes no class's log-probability by this much
 BEARS_ON = 0.3  # nats: how much a misreading must favour the wrong class, to be blamed for it
 
 
-def conflict(model: ConceptModel, data: Dataset, by: str = "group") -> pd.DataFrame:
-    """When the slots and the residual disagree, which does f follow?
+def intervenable(low: float, high: float, scale: float = 1) -> bool | None:
+    """From the interval of `repaired`. It is None if that holds the bar, which `scale` moves."""
+    if low > REPAIRED * scale:
+        return True
+    return False if high < REPAIRED * scale else None
 
-    Each sample keeps its own residual, and gets the true concepts of another. On the concepts where
-    the two differ, `follows_slots` is how often the predicted class has the other's value.
-    """
-    seen, rows = Evidence(model, data), []
+
+def conflict(seen: HeldOut, by: str = "group") -> pd.DataFrame:
+    """How often f follows slots that contradict the residual."""
     if seen.table is None:
-        raise InputError(f"conflict needs concepts that are fixed per class, unlike {data.name}'s.")
+        raise InputError(f"conflict needs concepts fixed per class, unlike {seen.data.name}'s.")
     c = seen.table[seen.y]  # a class's row has no gaps
     donor = c[shuffled(len(c))]
     differ = donor != c
-    followed = differ & (seen.table[seen.predict(donor).argmax(1)] == donor)
-    for name, part in data.parts(by).items():
+    followed = differ & (seen.table[predicted(seen.model, seen.b, donor).argmax(1)] == donor)
+    rows = []
+    for name, part in seen.data.parts(by).items():
         fractions = (followed[:, part].sum(1) / differ[:, part].sum(1))[differ[:, part].any(1)]
         estimate = mean_of(fractions) if len(fractions) >= 10 else UNKNOWN
         rows.append({by: name, **estimate.columns("follows_slots"), "n": len(fractions)})
     return pd.DataFrame(rows)
 
 
-class Trial:
-    """A model on the test split, unaided and with its concepts corrected."""
+class Response:
+    """A model on one split, whose encoding is `b`: unaided, and with its concepts corrected."""
 
-    def __init__(self, model: ConceptModel, data: Dataset) -> None:
-        self.model, self.data, self.b = model, data, encode_all(model, data.test.x)
-        replaced = getattr(model, "intervention_replaces_embeddings", False)
-        has_embeddings = self.b.embeddings is not None and not replaced
-        self.exposes_residual = has_embeddings or self.b.residual is not None
-        self.c, self.y, clusters = data.test.c, data.test.y, data.clusters("test")
+    def __init__(self, model: ConceptModel, data: Dataset, split: str, b: Bottleneck) -> None:
+        self.model, self.data, self.b = model, data, b
+        samples = labelled_split(data, split)
+        self.c, self.y = samples.c, samples.y
+        clusters = data.clusters(split)
         self.clusters = torch.arange(len(self.y)) if clusters is None else clusters
         self.mean = partial(mean_of, clusters=self.clusters)
-        self.f = partial(checked_logits, model, data)
-        self.guesses, corrected = self.f(self.b).argmax(1), self.f(self.b, self.c)
+        self.f = partial(predicted, model)
+        replaced = getattr(model, "intervention_replaces_embeddings", False)
+        has_embeddings = b.embeddings is not None and not replaced
+        self.exposes_residual = has_embeddings or b.residual is not None
+
+        self.unaided, corrected = map(finite, both_ends(model, b, self.c.to(b.probs.device)))
+        self.guesses = self.unaided.argmax(1)
         self.l_int = F.cross_entropy(corrected, self.y, reduction="none")  # (n,) in nats
         self.before = (self.guesses == self.y).float()  # (n,) 1 where it is right
         self.after = (corrected.argmax(1) == self.y).float()
@@ -78,7 +85,6 @@ class Trial:
             "accuracy": self.mean(self.before).within(0, 1),
             "full_intervention_accuracy": self.mean(self.after).within(0, 1),
             "gain": self.mean(self.after - self.before).within(-1, 1),
-            "concept_auc": self._concept_auc().within(0, 1),
             "l_int_bits": self.mean(self.l_int / math.log(2)).within(0),
         }
         if self.balanced:
@@ -93,18 +99,31 @@ class Trial:
         weights = len(self.y) / counts.count_nonzero() / counts[self.y]
         return self.mean((weights * recall).mean() + weights * (self.before - recall)).within(0, 1)
 
-    def _concept_auc(self) -> Estimate:
-        """With an interval from a bootstrap, whose draws may be smaller than the test set."""
-        members = self.clusters.argsort().split(self.clusters.bincount().tolist())
-        size, scores, aucs = min(len(members), 2000), Bottleneck.from_logits(self.b.logits), []
-        for draw in torch.randint(len(members), (20, size), generator=same_draws()).tolist():
-            rows = torch.cat([members[cluster] for cluster in draw])
+    def against_chance(self) -> tuple[bool, bool]:
+        """Whether it is no better than always naming one class, and whether it is far below chance."""
+        counts = self.y.unique(return_counts=True)[1]
+        chance = 1 / len(counts)
+        balanced = self.balanced_accuracy()
+        near_chance = balanced.low <= 1.05 * chance and balanced.value <= chance + 0.05
+        trivial = near_chance and self.mean(self.before).low <= int(counts.max()) / len(self.y)
+        # "Far" is ten points or a half below what guessing would get, and by four standard errors.
+        error = math.sqrt(chance * (1 - chance) * (1 / counts).sum()) / len(counts)
+        return trivial, balanced.value < chance - max(min(0.1, chance / 2), 4 * error)
+
+    def concept_auc(self) -> Estimate:
+        """With an interval from a bootstrap, whose draws may be smaller than the split."""
+        n = int(self.clusters.max()) + 1
+        size = min(n, 2000)
+        scores = Bottleneck.from_logits(self.b.logits)
+        aucs = []
+        for counts in resamples(n, 20, size).long():
+            rows = torch.repeat_interleave(counts[self.clusters])
             aucs.append(concept_auc(scores[rows], self.c[rows]))
-        error = float(np.std(aucs, ddof=1)) * math.sqrt(size / len(members))
-        return Estimate.around(concept_auc(self.b, self.c), error)
+        error = float(np.std(aucs, ddof=1)) * math.sqrt(size / n)
+        return Estimate.around(concept_auc(self.b, self.c), error).within(0, 1)
 
     def curve(self, rows: Tensor) -> pd.DataFrame:
-        """The intervention curve of these samples, with an interval."""
+        """The intervention curve of these test samples, with an interval."""
         sample = replace(self.data, test=self.data.test[rows])
         repeats = 5 if len(rows) == len(self.y) else 1
         curve = intervention_curve(self.model, sample, encoded=self.b[rows], repeats=repeats)
@@ -120,7 +139,8 @@ class Trial:
         The effect is how much of the predicted probability moves to other classes, on average.
         """
         b, weights, clusters = self.b[rows], self.weights[rows], self.clusters[rows]
-        unaided, found = self.f(b).log_softmax(1), []
+        unaided = self.unaided[rows].log_softmax(1)
+        found = []
         for group, mask in zip(self.data.groups, self.data.membership, strict=True):
             right = self.f(b, self.c[rows], mask).argmax(1) == self.y[rows]
             gain = mean_of(weights * (right.float() - self.before[rows]), clusters=clusters)
@@ -160,8 +180,9 @@ class Trial:
 
         A misread concept that both classes have equally often cannot have confused them.
         """
-        train, probs = self.data.train, self.b.probs.cpu()
-        c, y = torch.cat([train.c, self.c]), torch.cat([train.y, self.y])
+        probs = self.b.probs.cpu()
+        c = torch.cat([self.data.train.c, self.c])
+        y = torch.cat([self.data.train.y, self.y])
         blank = torch.ones(len(self.data.class_names), c.shape[1])
         present, absent = (blank.index_add(0, y, each.nan_to_num()) for each in (c, 1 - c))
         log_odds = (present / absent).log()  # (classes, k)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from cmlib.core.evaluation import Scores, device_of, evaluating
 from cmlib.core.interface import Bottleneck, ConceptModel, Split
-from cmlib.core.loop import Trainer, call_if_defined, weights_of_classes
+from cmlib.core.loop import Trainer, train_model, weights_of_classes
 from cmlib.core.losses import intervention_loss
 from cmlib.core.recipe import parameters_of, predictor_parameters
 from cmlib.data.arrays import Stream
@@ -59,29 +59,30 @@ def fit(
     # In float16, the scaler skips a step that overflows. Torch takes that for our mistake.
     warnings.filterwarnings("ignore", r"Detected call of `lr_scheduler.step\(\)` before")
 
+    def run_stage(trainer: Trainer) -> list[Scores]:
+        check_that_interventions_count(module, data, recipe)
+        saved.resume(trainer)
+        epochs = range(trainer.epoch, recipe.epochs)
+        for _ in progress(f"{recipe.model}, seed {recipe.seed}: epochs", epochs):
+            if trainer.finished:
+                break
+            with _backbone_set_for_next_epoch(trainer, recipe):
+                scores = trainer.run_epoch()
+            if on_epoch:
+                with evaluating(module), seeded(recipe.seed, where):  # it cannot move the fit
+                    on_epoch(module, dict(scores))
+            saved.note_epoch(trainer, scores)
+        trainer.restore_best_weights()
+        if recipe.converge_predictor:
+            converge_predictor(module, trainer.train, recipe)
+        saved.stage += 1
+        return []  # The checkpoint has the history, with the epochs before any interruption.
+
     advice = f"Lower batch_size ({recipe.batch_size}) or image_size"
     with saved, visiting(module, where, advice), seeded(recipe.seed, where):
-        train, val = _fed(data.train, where), _fed(data.val, where)
-        call_if_defined(module, "before_training", train, val)
-        for stage in stages(recipe)[saved.stage :]:
-            trainer = Trainer(module, train, val, recipe, stage)
-            check_that_interventions_count(module, data, recipe)
-            saved.resume(trainer)
-            epochs = range(trainer.epoch, recipe.epochs)
-            for _ in progress(f"{recipe.model}, seed {recipe.seed}: epochs", epochs):
-                if trainer.finished:
-                    break
-                with _backbone_set_for_next_epoch(trainer, recipe):
-                    scores = trainer.run_epoch()
-                if on_epoch:
-                    with evaluating(module), seeded(recipe.seed, where):  # it cannot move the fit
-                        on_epoch(module, dict(scores))
-                saved.note_epoch(trainer, scores)
-            trainer.restore_best_weights()
-            saved.stage += 1
-        if recipe.converge_predictor:
-            converge_predictor(module, train, recipe)
-        call_if_defined(module, "after_training", train, val)
+        train = _fed(data.train, where)
+        val = _fed(data.val, where)
+        train_model(module, train, val, recipe, lambda _: stages(recipe)[saved.stage :], run_stage)
 
     old = card_of(module)  # a model of ours remembers the recipe that can build it again
     built_by = (old.built_by or old.recipe) if old and not old.own_module else None

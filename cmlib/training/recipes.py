@@ -285,7 +285,6 @@ def end_to_end(recipe: Recipe | str) -> Recipe:
     default = Recipe(model=recipe.model)
     ours = FINE_TUNING | FINE_TUNING_BY_MODEL.get(recipe.model, {})
     changes = {name: ours[name] for name in ours if getattr(recipe, name) == getattr(default, name)}
-    # At a ResNet's rate a transformer forgets what it knew, but a rate of the user's own stands.
-    if "backbone_lr" in changes and recipe.transformer_factor == 1:
-        changes["transformer_factor"] = 0.1
+    if "backbone_lr" in changes:  # a rate of the user's own stands as it is
+        changes["adapt_backbone_lr"] = True
     return replace(recipe, **changes)

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -31,8 +31,8 @@ def for_each_seed(jobs: Mapping[str, Job], seeds: Iterable[int], device: str) ->
     }
 
 
-def train_all(jobs: Mapping[Key, Job]) -> dict[Key, ConceptModel]:
-    """Every job's result. Each core, GPU or Slurm job that is on offer trains some of them."""
+def train_all(jobs: Mapping[Key, Job]) -> Iterator[tuple[Key, ConceptModel]]:
+    """Each job's result in turn. Each core, GPU or Slurm job that is on offer trains some of them."""
     missing = {key: job for key, job in jobs.items() if job.is_cached and not job.path.exists()}
     if fine_tuned := [job for job in missing.values() if job.data.has_images]:
         print(forecast(fine_tuned), file=sys.stderr, flush=True)
@@ -44,7 +44,8 @@ def train_all(jobs: Mapping[Key, Job]) -> dict[Key, ConceptModel]:
     elif sum(len(job.data.train) * job.recipe.epochs for job in small.values()) > WORTH_WORKERS:
         # Each is copied without its `path`, so that a worker names an entry by its own code.
         on_all_cores("Fits", [partial(_result, key, replace(job)) for key, job in small.items()])
-    return {key: _result(key, job) for key, job in progress("Fits", jobs.items())}
+    for key, job in progress("Fits", jobs.items()):
+        yield key, _result(key, job)
 
 
 def _result(key: Key, job: Job) -> ConceptModel:

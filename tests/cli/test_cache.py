@@ -8,9 +8,9 @@ from cmlib.data import cebab
 KEY = "0123456789abcdef01234567"
 OURS = [
     f"features/{KEY}.npy",
-    f"measures/task-{KEY}-89abcdef.json",
-    f"fits/hybrid-{KEY}.unfinished/checkpoint",
-    f"fits/.partial-89abcdef-hybrid-{KEY}.safetensors",
+    f"measures/task-{KEY}.json",
+    f"fits/hybrid-{KEY}/checkpoint",
+    f"fits/hybrid-{KEY}/.partial-89abcdef-model.safetensors",
     f"jobs/hybrid-{KEY}.job",
     f"jobs/data-{KEY}.pt",
     f"locks/.{KEY}.lock",

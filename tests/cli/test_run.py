@@ -92,8 +92,8 @@ def test_bad_input_is_refused_before_anything_runs(arguments, message, capsys):
     assert [path.name for path in Path().iterdir()] in ([], ["cache"])
 
 
-def test_the_command_exits_with_2_and_one_line_and_does_not_hold_torch():
-    code = "import sys, cmlib.cli; sys.exit(cmlib.cli.main() + ('torch' in sys.modules))"
+def test_the_command_exits_with_2_and_one_line():
+    code = "import sys, cmlib.cli; sys.exit(cmlib.cli.main())"
     command = [sys.executable, "-c", code, "run", "--dataset", "avairy"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2 and len(done.stderr.splitlines()) == 1
@@ -149,9 +149,8 @@ def test_a_stopped_run_leaves_no_process_and_no_traceback(name):
     chapter("01_a", WITH_A_HELPER)
     code = """
 import signal, sys
-from cmlib.cli import main, run
+from cmlib.cli import main
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts deaf to it
-run._apart = lambda _, runs, pairs: runs  # no data is needed
 sys.exit(main("run --notebooks . --out here".split()))
 """
     options = {"stderr": subprocess.PIPE, "text": True, "start_new_session": True}

@@ -16,8 +16,6 @@ from cmlib.core.losses import concept_loss, decorrelation_loss, rarity, task_los
 from cmlib.core.recipe import Stage
 from cmlib.course.sizing import compact
 from cmlib.data.aviary import aviary
-from cmlib.evaluation.comparison import scored
-from cmlib.evaluation.curves import ceiling
 from cmlib.training.jobs import Job
 
 QUICK = Recipe(hidden=32, epochs=3)
@@ -90,17 +88,17 @@ def test_the_last_epoch_as_good_as_the_best_is_kept(
 @pytest.mark.slow
 def test_l_int_makes_a_leaky_model_listen_on_the_aviary():
     data, names = aviary(), ("independent", "hybrid_plain", "hybrid_lint")
-    fits = {(name, 0): cmlib.train(data, compact(PRESETS[name])) for name in names}
-    cautious, deaf, listening = scored(fits, data).results.itertuples()
-    assert cautious.full_intervention_accuracy == pytest.approx(ceiling(data), abs=0.02)
+    recipes = {name: compact(PRESETS[name]) for name in names}
+    cautious, deaf, listening = cmlib.compare(data, recipes, 1).results.itertuples()
+    assert cautious.full_intervention_accuracy == pytest.approx(data.ceiling(), abs=0.02)
     assert deaf.accuracy > 0.5 and deaf.full_intervention_accuracy < deaf.accuracy + 0.05
     assert listening.accuracy > 0.5 and listening.full_intervention_accuracy > 0.8
 
 
 def test_the_main_result_on_real_photos(real_data):
     data = cmlib.load_dataset(real_data / "cub2010-200", "resnet18").incomplete()
-    fits = {(name, 0): cmlib.train(data, PRESETS[name]) for name in ("independent", "hybrid_lint")}
-    cautious, leaky = scored(fits, data).results.itertuples()
+    recipes = {name: PRESETS[name] for name in ("independent", "hybrid_lint")}
+    cautious, leaky = cmlib.compare(data, recipes, 1).results.itertuples()
     assert cautious.full_intervention_accuracy >= 0.87
     assert leaky.accuracy >= max(0.53, cautious.accuracy + 0.18)
     assert leaky.concept_auc >= cautious.concept_auc - 0.01

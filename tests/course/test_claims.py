@@ -1,329 +1,182 @@
+"""The rules, tried on our committed evidence on the aviary after some of its numbers are changed."""
+
 import re
+import shutil
 
 import pandas as pd
 import pytest
 from PIL import Image
 
 from cmlib import InputError
-from cmlib.cli.index import index_page, write_index
+from cmlib.cli.index import anchor, index_page, write_index
+from cmlib.course import ledger
 from cmlib.course.claims import CLAIMS
-from cmlib.course.ledger import EVIDENCE, evidence, ledger, write_claims
-from cmlib.course.outputs import as_csv, read_provenance, remarks, replace_files, write_provenance
+from cmlib.course.evidence import read_evidence
+from cmlib.course.figures import drawings
+from cmlib.course.outputs import read_provenance, read_verdicts, write_provenance
+from cmlib.course.stored import CEBAB, CUB_FINE_TUNED, CUB_FROZEN
 from cmlib.storage import checkout
 
-FULL, NO, ERASED = "full_intervention_accuracy", "not reproduced", "hybrid_lint_erased"
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
+FIGURES = checkout() / "figures"
+FOLDERS = [CUB_FINE_TUNED, CUB_FROZEN, "aviary", CEBAB]
+NO = "not reproduced"
+LINT = "model == 'hybrid_lint'"
 
 
 def repaired(part):
     return {"repaired": part, "repaired_low": part - 0.02, "repaired_high": part + 0.02}
 
 
-def tables():
-    """Invented results on which every claim holds, and holds alike for two seeds."""
-    columns = ["model", "concept_auc", "accuracy", FULL, "intervention_auc"]
-    flat, intervenable = (0.9, 0.6, 0.61, 0.6), (0.9, 0.6, 0.95, 0.8)
-    results = pd.DataFrame(
-        [("independent", 0.9, 0.4, 0.85, 0.6), ("dnn_control", 0.5, 0.6, 0.6, 0.6)]
-        + [(name, *flat) for name in ("hybrid_plain", "hybrid_tuned", "cem_plain", "author_hybrid")]
-        + [(f"{name}_lint", *intervenable) for name in ("hybrid", "cem", "dnn", "author_hybrid")]
-        + [(f"{name}_randint", *intervenable) for name in ("cem", "probcbm")],
-        columns=columns,
-    )
-    results = pd.concat([results, results.query("model == 'hybrid_lint'").assign(model=ERASED)])
-    results = results.assign(
-        **repaired((results[FULL] - results["accuracy"]).clip(upper=0.35) / 0.5)
-    )
-    ends = results.set_index("model")[["accuracy", FULL]].set_axis([0, 1], axis=1)
-    curves = ends.rename_axis(columns="n_corrected").stack().rename("accuracy").reset_index()
-    curves = curves.merge(results.filter(regex="model|repaired"))
-    passing = ["hybrid_lint", ERASED, "hybrid_plain", "narrow_lint", "narrow_control"]
-    sides = pd.DataFrame(
-        [(name, 1.0, 0.05, "pass") for name in passing]
-        + [(name, 0.1, 0.9, "fail") for name in ("hybrid_tuned", "narrow_untrained")],
-        columns=["model", "left", "gap", "verdict"],
-    ).assign(right=1.0, must_pass=1.0, reason="the ideal encoder fails")
-    sides = sides.assign(relative_verdict=sides["verdict"], relative_reason="noise fails")
-
-    def with_ratio(name):
-        return sides.assign(**dict.fromkeys([name, f"{name}_low", f"{name}_high"], sides["left"]))
-
-    conditions = {"sufficiency": "pass", "localization": "pass", "setting": "here"}
-    conditions |= {"sufficiency_test": "literal", "localization_test": "relative"}
-    others = {
-        "intervention_curves": curves,
-        "ablation_curves": curves,
-        "randint_curves": curves,
-        "weight_agreement": {
-            "model": ["hybrid_lint", "independent"],
-            "with_data": 0.8,
-            "concept_share": 0.1,
-        },
-        "randint_sweep": {"model": "cem_plain", "randint": [0, 0.25], "l_int_bits": [2.0, 1.0]},
-        "sufficiency": with_ratio("kept"),
-        "localization": with_ratio("relative"),
-        "necessity": results.assign(**conditions),
-        "readings": {"model": ["hybrid_lint", "no_copy", "full_copy"], "share": [0.95, 1, 0.0]},
-    }
-    shared = dict.fromkeys(["main_results", "slot_alignment", "keeps_but_ignores"], results)
-    return {
-        name: pd.concat([pd.DataFrame(t).assign(seed=s) for s in (0, 1)], ignore_index=True)
-        for name, t in (shared | others).items()
-    }
-
-
-def judged(claim, *changes):
-    """The claim's row of the ledger, after each (rows, values) has been written into its tables."""
-    changed = tables()
-    for rows, values in changes:
-        for table in (changed[name] for name in CLAIMS[claim].evidence.tables):
-            if "n_corrected" in rows and "n_corrected" not in table:
-                continue
+def judged(claim, *changes, folder="aviary", recipe="ours"):
+    """The claim's record, after each (query, values) has been written into those fits' rows."""
+    evidence = read_evidence(FIGURES / folder)
+    for query, values in changes:
+        fits = evidence["fits"].query(query)["fit"]
+        assert len(fits)
+        for table in evidence.values():
             for column in table.columns.intersection(list(values)):
-                table.loc[table.eval(rows), column] = values[column]
-    return ledger(changed).set_index("claim").loc[claim]
+                table.loc[table["fit"].isin(fits), column] = values[column]
+    records = ledger.verdicts(evidence, list(drawings(evidence, CLAIMS[claim].figure)))
+    return next((r for r in records if (r["claim"], r["recipe"]) == (claim, recipe)), None)
 
 
-def test_every_claim_can_be_reproduced():
-    found = ledger(tables())
-    others = {"C11": "partly", "L": "supported", "LE": "supported", "C12": "yes", "S": "yes"}
-    assert (
-        found.set_index("claim")["verdict"].to_dict()
-        == dict.fromkeys(CLAIMS, "reproduced") | others
-    )
-    assert set(found["fragile"]) == {""}
-    first = found.iloc[0]
-    assert (first["ours"], first["control"]) == (
-        "accuracy 60.0% against the Independent CBM's 40.0%",
-        "reproduced without L_int: accuracy 60.0% against the Independent CBM's 40.0%",
-    )
-    assert "the concepts carry 10%" in found["ours"][3]
-    assert (first["chapter"], first["figure"]) == ("04_incomplete_cub", "main_results")
-
-
-NO_TEST = {"verdict": "untestable", "relative_verdict": "untestable"}
-LAST = "n_corrected == 1"
+PASSES = {"localization": "pass", "verdict": "pass", "reason": "the sides agree"}
+NO_TEST = {"verdict": "untestable", "relative_verdict": "untestable", "relative_reason": "noise"}
 CASES = [
-    ("C1", "model == 'hybrid_lint'", {"accuracy": 0.45}, "partly"),
-    ("C1", "model == 'hybrid_lint'", {"accuracy": 0.41}, NO),
-    ("C2", "model == 'hybrid_lint'", {"concept_auc": 0.88}, "partly"),
-    ("C2", "model == 'hybrid_lint'", {"concept_auc": 0.86}, NO),
-    ("C3", "model == 'hybrid_lint'", {"intervention_auc": 0.5}, "partly"),
-    ("C3", "model == 'hybrid_lint'", repaired(0.1), NO),
-    ("C3", "model == 'hybrid_lint'", repaired(0.21), "untestable"),  # its interval holds the bar
-    ("C5", "model == 'cem_randint'", repaired(0.5), "partly"),
-    ("C5", "model.str.endswith('randint')", repaired(0.5), NO),
-    ("C5", "model != ''", repaired(0.1), "untestable"),  # a bar that the CBM misses too
+    ("C1", LINT, {"accuracy": 0.5}, "reproduced"),
+    ("C1", LINT, {"accuracy": 0.22}, "partly"),
+    ("C1", LINT, {"accuracy": 0.17}, NO),
+    ("C1", "model == 'independent'", {"trivial": True}, "untestable"),
+    ("C2", LINT, {"concept_auc": 0.99}, "reproduced"),
+    ("C2", LINT, {"concept_auc": 0.96}, "partly"),
+    ("C2", LINT, {"concept_auc": 0.9}, NO),
+    ("C3", LINT, repaired(0.7), "reproduced"),
+    ("C3", LINT, {"intervention_auc": 0.1}, "partly"),
+    ("C3", LINT, repaired(0.1), NO),
+    ("C3", LINT, repaired(0.21), "untestable"),  # its interval holds the bar
+    ("C4", LINT, {"with_data": 1.0}, "reproduced"),
+    ("C4", LINT, {"with_data": 0.6}, NO),
+    ("C5", "randint > 0", repaired(0.9), "reproduced"),
+    ("C5", "randint > 0", repaired(0.1), NO),
+    ("C5", "model == 'independent'", repaired(0.1), "untestable"),  # the CBM misses the bar too
+    ("C6", "model == 'cem_plain'", {"gain": -0.02}, "reproduced"),
+    ("C6", "model == 'cem_plain'", {"gain": 0.15}, NO),
+    (
+        "C6",
+        "model == 'cem_plain'",
+        {"trivial": True},
+        "untestable",
+    ),  # flat, since it learnt nothing
+    ("C7", "model == 'cem_lint'", repaired(0.5), "reproduced"),
     ("C7", "model == 'cem_lint'", repaired(0.1), NO),
     ("C7", "model == 'cem_plain'", repaired(0.5), "untestable"),
-    ("C11", "model == 'hybrid_plain'", repaired(0.7), "untestable"),
-    ("C11", "model == 'hybrid_plain'", {"verdict": "fail", "gap": 0.9}, "untestable"),
-    ("C12", "model == 'author_hybrid_lint'", repaired(0.1), "no"),
-    ("C12", "model == 'author_hybrid'", repaired(0.5), "no"),
-    ("C12", "model == 'author_hybrid'", repaired(0.2), "untestable"),
-    ("LE", f"model == '{ERASED}'", {"verdict": "fail", "gap": 0.9}, "not supported"),
-    ("LE", "model == 'hybrid_lint'", {"verdict": "fail", "gap": 0.9}, "supported"),
-    ("NE", f"model == '{ERASED}'", {"localization": "fail"}, NO),
-    ("C4", "model == 'hybrid_lint'", {"with_data": 0.6}, NO),
-    ("C6", f"model == 'cem_plain' and {LAST}", {"accuracy": 0.75}, NO),
-    ("C8", "randint > 0", {"l_int_bits": 1.9}, "partly"),
-    ("C8", "randint > 0", {"l_int_bits": 2.1}, NO),
+    ("C8", "model == 'cem_randint'", {"l_int_bits": 0.1}, "reproduced"),
+    ("C8", "model == 'cem_randint'", {"l_int_bits": 9.0}, NO),
+    ("C9", "model == 'dnn_lint'", {"concept_auc": 0.9}, "reproduced"),
     ("C9", "model == 'dnn_lint'", {"concept_auc": 0.6}, "partly"),
     ("C9", "model == 'dnn_control'", {"concept_auc": 0.9} | repaired(0.7), NO),
-    ("C10", "model == 'narrow_control'", {"verdict": "fail", "gap": 0.9}, "reproduced"),
-    ("C10", "model == 'narrow_lint'", {"verdict": "undetermined", "gap": 0.3}, "partly"),
-    ("C10", "model == 'narrow_lint'", {"verdict": "fail", "gap": 0.5, "kept": 0.5}, NO),
-    ("C10", "model == 'narrow_untrained'", {"kept_high": 0.9}, "untestable"),
-    ("C10", "model != ''", {"verdict": "untestable"}, "reproduced"),  # by the relative test
-    ("C10", "model == 'narrow_lint'", {"verdict": "untestable", "kept": 0.5, "kept_low": 0.4}, NO),
-    ("C10", "model != ''", NO_TEST, "untestable"),
-    ("L", "model == 'hybrid_lint'", {"verdict": "fail", "gap": 0.9}, "not supported"),
-    ("L", "model != ''", {"verdict": "untestable", "relative_low": 0.1}, "not supported"),
-    ("L", "model != ''", NO_TEST, "untestable"),
-    ("N", "model == 'hybrid_lint'", {"localization": "fail"}, NO),
-    ("N", "model == 'hybrid_lint'", {"localization": "undetermined"}, "partly"),
-    ("N", "model == 'hybrid_lint'", {"localization": "fail"} | repaired(0.1), "untestable"),
-    ("S", "model == 'hybrid_lint'", {"share": 0.6}, "partly"),
-    ("S", "model == 'hybrid_lint'", {"share": 0.1}, "no"),
-    ("S", "model == 'full_copy'", {"share": 0.5}, "untestable"),
-    ("S", "model == 'no_copy'", {"share": 0.5}, "untestable"),
+    ("C10", "model == 'narrow_lint'", {"gap": 0.9}, "reproduced"),  # a certified pass has any gap
+    ("C10", "model == 'narrow_lint'", {"sufficiency": "undetermined"}, "partly"),
+    ("C10", "model == 'narrow_lint'", {"sufficiency": "fail", "kept": 0.5}, NO),
+    ("C10", "reading == 'untrained'", {"kept_high": 0.9}, "untestable"),
+    ("C10", "model == 'narrow_lint'", NO_TEST, "untestable"),
+    ("C11", "model == 'hybrid_plain'", repaired(0.05), "partly"),
+    ("C11", "model == 'hybrid_plain'", repaired(0.7), "untestable"),
+    ("C11", "model == 'hybrid_plain'", {"sufficiency": "fail"}, "untestable"),
+    ("N", LINT, PASSES, "reproduced"),
+    ("N", LINT, {"localization": "undetermined"}, "partly"),
+    ("N", LINT, {"localization": "fail"}, NO),
+    ("N", LINT, repaired(0.1), "untestable"),
+    ("N", LINT, {"accuracy": 0.2}, "untestable"),  # as the CBM is: intervenable, and not accurate
+    ("L", LINT, PASSES, "supported"),
+    ("L", f"{LINT} and seed > 0", PASSES, "partly"),
+    ("L", "reading == 'erased'", PASSES, "not supported"),
+    ("L", LINT, NO_TEST, "untestable"),
 ]
 
 
-@pytest.mark.parametrize(("claim", "rows", "values", "verdict"), CASES)
-def test_a_rule_can_say_no(claim, rows, values, verdict):
-    assert judged(claim, (rows, values))["verdict"] == verdict
+@pytest.mark.parametrize(("claim", "query", "values", "verdict"), CASES)
+def test_a_verdict_follows_the_numbers(claim, query, values, verdict):
+    assert judged(claim, (query, values))["verdict"] == verdict
 
 
-def test_every_rule_can_fail_except_that_of_a_may():
-    failing = {claim for claim, *_, verdict in CASES if verdict.startswith("no")}
-    assert failing == set(CLAIMS) - {"C11"}
+def test_every_rule_was_seen_to_fail_except_that_of_a_may():
+    assert {claim for claim, *_, verdict in CASES if verdict[:3] == "not"} == set(CLAIMS) - {"C11"}
 
 
-def test_an_older_table_can_show_that_a_model_is_intervenable_but_never_that_it_is_not():
-    older = {
-        name: evidence(table.drop(columns=list(repaired(0)), errors="ignore"), {})
-        for name, table in tables().items()
-    }
-    found = ledger(older).set_index("claim")["verdict"]
-    assert found[["C3", "C7", "C12"]].tolist() == ["reproduced", "untestable", "untestable"]
+@pytest.mark.parametrize(
+    ("claim", "query", "values"),
+    [
+        ("C1", LINT, {"lambda_int": 0.5}),
+        ("C7", "model == 'cem_lint'", {"randint": 0.25}),
+        ("C9", "model == 'dnn_lint'", {"lambda_concept": 1}),
+        ("L", LINT, {"lambda_int": 1}),
+    ],
+)
+def test_a_model_with_another_loss_is_not_judged_whatever_it_is_called(claim, query, values):
+    assert judged(claim) and not judged(claim, (query, values))
+
+
+def test_a_claim_finds_its_models_under_any_name():
+    assert judged("C1", (LINT, {"model": "mine"})) == judged("C1")
+
+
+def test_the_erased_reading_is_a_line_under_the_verdict():
+    found = judged("L", ("reading == 'erased'", PASSES))
+    assert found["erased"].startswith("supported: ") and "at λ_int = 5" in found["notes"]
+    assert "fail: 13, undetermined: 8" in judged("L", folder=CUB_FROZEN)["ours"]
+
+
+def test_on_frozen_features_the_authors_weak_cbm_is_the_baseline_only_for_concepts():
+    accuracy, concepts = (judged(c, folder=CUB_FROZEN, recipe="author") for c in ("C1", "C2"))
+    assert accuracy["ours"].endswith("Independent CBM's 41.8%")  # ours, where his has 23.6%
+    assert concepts["verdict"] == "reproduced" and re.search(r"90\.0 .* 90\.3 ", concepts["ours"])
+    assert judged("C1", folder=CUB_FINE_TUNED, recipe="author")["ours"].endswith("47.6%")
 
 
 def test_a_verdict_that_hangs_on_a_threshold_or_a_seed_is_marked():
-    close = judged("C1", ("model == 'hybrid_lint'", {"accuracy": 0.51}))
+    cbm = "model == 'independent'", {"accuracy": 0.4}
+    close = judged("C1", cbm, (LINT, {"accuracy": 0.51}))
     assert (close["verdict"], close["fragile"]) == ("reproduced", "partly with thresholds × 1.2")
-    uneven = judged("C1", ("model == 'hybrid_lint' and seed == 1", {"accuracy": 0.46}))
+    uneven = judged(
+        "C1", cbm, (LINT, {"accuracy": 0.6}), (f"{LINT} and seed == 1", {"accuracy": 0.46})
+    )
     assert (uneven["verdict"], uneven["fragile"]) == ("reproduced", "partly on seed 1 alone")
 
 
-def test_a_verdict_says_which_test_gave_it_or_why_none_could():
-    assert judged("L")["ours"].startswith("by the literal test, 1.00 of 1.00 bits")
-    relative = judged("L", ("model != ''", {"verdict": "untestable"}))
-    assert relative["ours"].startswith("by our relative test, 100%")
-    assert judged("L", ("model != ''", NO_TEST))["ours"].endswith("; but noise fails")
+@pytest.mark.parametrize("name", FOLDERS)
+def test_the_committed_verdicts_and_tables_follow_from_the_committed_evidence(name, tmp_path):
+    folder = shutil.copytree(FIGURES / name, tmp_path / name)
+    (folder / "claims.csv").unlink()
+    ledger.publish(folder)
+    for path in folder.glob("*.csv"):
+        assert path.read_text("utf-8") == (FIGURES / name / path.name).read_text("utf-8")
+    for record in read_provenance(folder).values():
+        for figure in record["figures"]:
+            with Image.open(folder / f"{figure}.png") as picture:
+                picture.verify()
 
 
-def test_a_claim_is_judged_under_both_recipes_where_the_appendix_has_the_authors():
-    ours = tables()["main_results"].query("not model.str.startswith('author_')")
-    authors = ours.assign(model="author_" + ours["model"].replace("hybrid_tuned", "hybrid"))
-    authors = authors[authors["model"] != "author_hybrid_plain"].assign(
-        with_data=0.8, concept_share=1
-    )
-    authors = authors[~authors["model"].str.contains("cem")]
-    authors.loc[authors["model"] == "author_independent", "accuracy"] = 0.59
-    found = ledger({"main_results": ours, "author_results": authors}).set_index("claim")
-    both = ["recipe", "verdict", "author_verdict", "author_figure"]
-    assert found.loc["C1", both].tolist() == ["ours", "reproduced", NO, "author_results"]
-    assert found.loc["C12", both].tolist() == ["author", "yes", "", ""]
+@pytest.mark.parametrize("name", FOLDERS)
+def test_each_verdict_has_its_own_anchor_and_a_figure_of_its_own_models(name):
+    page = (FIGURES / "README.md").read_text("utf-8")
+    sections = dict(re.findall(r"#### (.+)\n\n(.+\n\n.+)", page))
+    fits = read_evidence(FIGURES / name)["fits"].assign(baseline=False)
+    for row in read_verdicts(FIGURES / name):
+        recipe = {"ours": "our recipe", "author": "the author's recipe"}[row["recipe"]]
+        heading = f"{row['claim']} on {name}, {recipe}"
+        assert f"[{row['verdict']}](#{anchor(heading)})" in page
+        assert row["rule"] in sections[heading] and row["ours"] in sections[heading]
+        assert f"[figure]({name}/{row['figure']}.png)" in sections[heading]
+        drawn = set(pd.read_csv(FIGURES / name / f"{row['figure']}.csv")["model"])
+        for query in CLAIMS[row["claim"]].models:
+            assert set(fits[fits["recipe"] == row["recipe"]].query(query)["model"]) <= drawn
 
 
-def test_a_table_of_a_condition_without_controls_is_not_judged():
-    assert ledger({"localization": tables()["localization"].drop(columns="must_pass")}).empty
-
-
-def store(folder, chapter, name, **record):
-    record = {"fingerprint": "a", "profile": "laptop", "figures": [name], "time": chapter} | record
-    write_provenance(folder, {chapter: record})
-    replace_files(folder, {f"{name}.csv": as_csv(tables()[name])})
-
-
-def claims_of(folder, chapter):
-    write_claims(folder, chapter)
-    return pd.read_csv(folder / "claims.csv")["claim"].tolist()
-
-
-def test_only_unedited_tables_of_the_same_run_are_evidence(out, capsys):
-    store(out, "03", "localization", fingerprint="other data")
-    store(out, "04", "main_results")
-    store(out, "06", "readings")
-    assert claims_of(out, "04") == ["C1", "C2", "C12", "S"]
-    (out / "readings.csv").write_text("my notes")
-    assert claims_of(out, "04") == ["C1", "C2", "C12"]
-    assert "readings.csv was edited" in capsys.readouterr().err
-
-
-def test_a_claim_is_not_judged_on_a_changed_model_and_a_mixed_folder_says_so(out):
-    store(out, "03", "localization")
-    store(out, "04", "main_results", fingerprint="b", changed={"hybrid_lint": {"lr": 0}})
-    (out / "old.png").touch()
-    write_claims(out, "04")
-    assert set(pd.read_csv(out / "claims.csv")["recipe"]) == {"author"}
-    mixed, unjudged, left = remarks(out)
-    assert "older '03'" in mixed and "hybrid_lint has" in unjudged and "old.png" in left
-
-
-def test_on_frozen_features_the_authors_weak_cbm_is_never_the_baseline():
-    rows = tables()["main_results"].query("model in ['independent', 'author_hybrid_lint']")
-    weak = rows.query("model == 'independent'").assign(model="author_independent", accuracy=0.1)
-    results = evidence(pd.concat([rows, weak]), {"recipe": "ours"})
-    first = ledger({"main_results": results}).iloc[0]
-    assert first["recipe"] == "author" and first["ours"].endswith("Independent CBM's 40.0%")
-    assert ledger({"author_results": results.query("model != 'independent'")}).empty
-
-
-def test_in_the_paper_profile_the_authors_models_are_the_ones_judged():
-    results = tables()["main_results"]
-    results.loc[results["model"] == "author_hybrid_lint", "accuracy"] = 0.41
-    results = pd.concat(
-        [results, results.query("model == 'independent'").assign(model="author_independent")]
-    )
-    for recipe, verdict in (("ours", "reproduced"), ("author", NO)):
-        found = ledger({"main_results": evidence(results, {"recipe": recipe})})
-        assert (found["verdict"][0], found["recipe"][0]) == (verdict, recipe)
-
-
-def test_the_committed_ledgers_and_index_follow_from_the_committed_tables():
-    figures = checkout() / "figures"
-    for path in (p for p in figures.glob("*/claims.csv") if "--" not in p.parent.name):
-        stored = {table.stem: pd.read_csv(table) for table in path.parent.glob("*.csv")}
-        records = read_provenance(path.parent).values()
-        names = [(name, record) for record in records for name in record["figures"]]
-        tables = {name: evidence(stored[name], r) for name, r in names if name in EVIDENCE}
-        claims = pd.read_csv(path, keep_default_na=False)
-        assert ledger(tables).to_numpy().tolist() == claims.to_numpy().tolist()
-        for name, _ in names:
-            with Image.open(path.parent / f"{name}.png") as figure:
-                figure.verify()
-    assert (figures / "README.md").read_text("utf-8") == index_page(figures)
-
-
-def test_each_verdict_links_to_its_own_row_and_an_older_ledger_still_opens(tmp_path):
-    record = {
-        "dataset": "aviary",
-        "backbone": None,
-        "profile": "laptop",
-        "seeds": [0],
-        "figures": [],
-    }
-    write_provenance(tmp_path / "old", {"04": record})
-    older = ledger(tables()).loc[:, :"fragile"]
-    older.to_csv(tmp_path / "old" / "claims.csv", index=False)
-    page = index_page(tmp_path)
-    for claim in older["claim"]:
-        assert f"(#{claim.lower()}-on-old)" in page and f"#### {claim} on old\n" in page
-
-
-def indexed(root, folders):
-    """The ledger's page for these folders, each with its tables."""
-    record = {"dataset": "aviary", "backbone": None, "seeds": [0], "figures": []}
-    for name, own in folders.items():
-        write_provenance(root / name, {"04": record})
-        (root / name / "claims.csv").write_bytes(as_csv(ledger(own)))
-    return index_page(root)
-
-
-def test_the_ledger_leads_with_cub_fine_tuned_and_then_frozen(tmp_path):
-    names = ["cub2011-fine-tuned", "cub2011-resnet18", "aviary", "cubes"]
-    page = indexed(tmp_path, dict.fromkeys(names, {"main_results": tables()["main_results"]}))
-    for pattern in (r"\(#c1-on-(.+?)\)", r"#### C1 on (.+)", r"\[provenance.json\]\((.+?)/"):
-        assert list(dict.fromkeys(re.findall(pattern, page))) == names
-
-
-def test_a_verdict_has_its_rule_beside_it_and_links_a_figure_only_if_that_shows_it(tmp_path):
-    ours = tables()
-    results = (
-        ours["main_results"].query("model != 'cem_plain'").assign(with_data=0.8, concept_share=0.1)
-    )
-    authors = {
-        name: table.assign(model="author_" + table["model"])
-        for name, table in (("author_results", results), ("author_curves", ours["ablation_curves"]))
-    }
-    page = indexed(tmp_path, {"ours": ours, "authors": authors})
-    for claim, folder, files in (
-        ("C1", "ours", ["main_results.png", "main_results.csv"]),
-        ("C2", "ours", ["concept_auc.png", "main_results.csv"]),
-        ("C2", "authors", ["author_results.csv"]),  # its bars are of accuracy
-        ("C3", "authors", ["author_curves.png", "author_curves.csv"]),
-        ("C6", "authors", ["author_results.png", "author_curves.csv"]),  # the curves draw no CEM
-        ("C9", "authors", ["author_results.csv"]),
-    ):
-        section = page.split(f"#### {claim} on {folder}\n")[1].split("\n#")[0]
-        assert CLAIMS[claim].rule in section
-        assert set(re.findall(rf"\({folder}/(.+?)\)", section)) == set(files)
+def test_the_committed_ledger_is_current_and_leads_with_cub_fine_tuned():
+    page = index_page(FIGURES)
+    assert (FIGURES / "README.md").read_text("utf-8") == page
+    assert re.findall(r"\[provenance.json\]\((.+?)/", page) == FOLDERS
 
 
 def test_the_index_never_overwrites_someone_elses_readme(tmp_path):

@@ -15,15 +15,11 @@ from PIL import Image
 
 from cmlib.cli import main
 from cmlib.cli.chapters import find_chapters
-from cmlib.course import sizing
 from cmlib.course.profiles import STANDARD
 from cmlib.storage import cache_dir, checkout
 
 CHAPTERS = {chapter.name: chapter for chapter in find_chapters()}
 APPENDIX = "09_appendix"  # it has no explorer
-# Fits on generated features, which no profile fine-tunes.
-ON_AVIARIES = {"06_simplicity_bias": 1}
-ONLY_IF_FINE_TUNED = {"04_incomplete_cub": sizing.MAIN_TABLE}  # the author's models
 # A last cell: forget every other name, and then drive the chapter's explorer.
 DRIVE = """
 for name in [name for name in globals() if name[0] != "_" and name not in ("explorer", "torch")]:
@@ -71,12 +67,9 @@ def test_a_chapter_writes_each_figure_with_its_table(chapter, tmp_path, shared_c
     nbformat.write(notebook, tmp_path / f"{chapter}.ipynb")
     record = run(chapter, out := tmp_path / "out", "--notebooks", str(tmp_path))
     assert (record["dataset"], record["profile"], record["seeds"]) == ("aviary", "smoke", [0, 1])
-    assert record["figures"] and (out / "claims.csv").exists()
+    assert record["figures"]
     ignored = {"backbone", "image_size", "n_seeds", "steps", "saved"}  # these had no effect here
     assert record["parameters"].keys() == CHAPTERS[chapter].defaults().keys() - ignored
-    if chapter in sizing.FITS:
-        each = sizing.FITS[chapter] - ONLY_IF_FINE_TUNED.get(chapter, 0)
-        assert record["fits"] == 2 * each + ON_AVIARIES.get(chapter, 0)
     for name in record["figures"]:
         assert len(Image.open(out / f"{name}.png").convert("L").getcolors()) > 20
         assert len(pd.read_csv(out / f"{name}.csv"))
@@ -105,12 +98,12 @@ def test_the_main_table_in_the_paper_profile(folder, tmp_path, capfd):
     out = tmp_path / "out"
     record = run("04_incomplete_cub", out, "--dataset", str(folder), *options, profile="paper")
     assert (record["backbone"], record["image_size"]) == ("torchvision-resnet18", 32)
-    assert record["fits"] == sizing.MAIN_TABLE
-    said = capfd.readouterr().out
-    assert re.match(r"Fine-tuning up to 4 fit\(s\): roughly .* 0\.\d+ GB in the cache", said)
+    assert record["fits"] == 4
+    (forecast,) = re.findall("Fine-tuning up to.*", "".join(capfd.readouterr()))
+    assert re.search(r"4 fit\(s\): roughly .* 0\.\d+ GB in the cache", forecast)
     executed = (out / "executed" / "04_incomplete_cub.ipynb").read_text("utf-8")
     assert "fine-tuned at 32 pixels" in executed
-    assert {"C1", "C12"} <= set(pd.read_csv(out / "claims.csv")["claim"])
+    assert {"C1", "C4"} <= set(pd.read_csv(out / "claims.csv")["claim"])
 
     # From saved models, with a second seed for two of them, nothing is trained.
     models, again = tmp_path / "models", tmp_path / "again"
@@ -121,24 +114,39 @@ def test_the_main_table_in_the_paper_profile(folder, tmp_path, capfd):
     shutil.rmtree(cache_dir() / "fits")
     options = ["--dataset", str(folder), *options, "-p", "n_seeds", "3", "-p", "saved", str(models)]
     record = run("04_incomplete_cub", again, *options, profile="paper")
-    assert (record["seeds"], record["device"]) == ([0, 1], "unknown")
+    assert (record["seeds"], record["device"]) == ([0, 1, 2], "unknown")
     assert not list(cache_dir().glob("fits/*/*.safetensors"))
     first, second = (pd.read_csv(each / "main_results.csv") for each in (out, again))
     assert sorted(second["model"] + "-" + second["seed"].astype(str)) == sorted(fits)
     pd.testing.assert_frame_equal(second[second["seed"] == 0].reset_index(drop=True), first)
-    curves = "intervention_curves", "validation_curves"
-    for table in ("main_results", "concept_auc", "weight_agreement", *curves):
-        # A model's own rows cannot compare it with another.
-        whole = pd.read_csv(again / f"{table}.csv").drop(
-            columns="with_independent", errors="ignore"
-        )
-        for (name, seed), rows in whole.groupby(["model", "seed"]):
-            own = pd.read_csv(models / f"{name}-{seed}" / f"{table}.csv")[whole.columns]
-            pd.testing.assert_frame_equal(own, rows.reset_index(drop=True), check_dtype=False)
-    assert "only one seed" in pd.read_csv(again / "claims.csv", index_col=0).loc["C12", "fragile"]
+
+    # The tool's rows of each fit give the same tables, with no model at all.
+    for model in models.glob("*.safetensors"):
+        model.unlink()
+    assert main(["add", *(str(models / fit) for fit in fits)]) == 0
+    for table in ("main_results", "weight_agreement", "intervention_curves", "validation_curves"):
+        joined, whole = (pd.read_csv(each / f"{table}.csv") for each in (models / fits[0], again))
+        pd.testing.assert_frame_equal(joined, whole)
 
     assert main(["run", "02", "--profile", "paper"]) == 2
     assert "for chapters 04 to 06, not 02_leakage" in capfd.readouterr().err
+
+
+@pytest.mark.slow
+def test_the_finetune_profile_judges_the_ablations_on_our_own_recipe(folder, tmp_path):
+    options = (
+        f"--dataset {folder} --out {tmp_path / 'out'} -p image_size 32 -p epochs 1 -p n_seeds 1"
+    )
+    assert (
+        main(
+            ["run", "04", "05", "06", "--profile", "finetune", *options.split(), "-p", "steps", "2"]
+        )
+        == 0
+    )
+    claims = pd.read_csv(tmp_path / "out" / "claims.csv")
+    assert {"C1", "C2", "C3", "C4", "C6", "C7", "C9"} <= set(claims["claim"])
+    fits = pd.read_csv(tmp_path / "out" / "evidence.csv").dropna(subset="kind")
+    assert set(claims["recipe"]) == {"ours"} and set(fits["frozen_fraction"]) == {0.25}
 
 
 @pytest.mark.slow

@@ -1,4 +1,5 @@
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -9,10 +10,12 @@ import pytest
 import cmlib
 from cmlib import PRESETS
 from cmlib.course import plots
-from cmlib.course.outputs import read_provenance
+from cmlib.course.ledger import remarks
+from cmlib.course.outputs import read_provenance, read_verdicts
 from cmlib.course.profiles import COMMON, get_profile
 from cmlib.course.sizing import sized
 from cmlib.course.study import Study
+from cmlib.storage import checkout
 
 
 @pytest.fixture
@@ -20,52 +23,117 @@ def out(tmp_path):
     return tmp_path / "out"
 
 
-def results_of(study, **changes):
-    recipes = {name: study.presets[name] for name in ("independent", "hybrid_lint")}
-    recipes["hybrid_lint"] = replace(recipes["hybrid_lint"], **changes)
-    return study.results(cmlib.compare(study.data, recipes, study.seeds))
+def claims_after(out, small, hybrid=lambda recipe: recipe, **parameters):
+    """Run the main pair of models, with `hybrid(preset)` as the method called hybrid_lint."""
+    study = Study("test", small, profile="smoke", device="cpu", out=out, n_seeds=1, **parameters)
+    presets = study.presets
+    study.compare(
+        {"independent": presets["independent"], "hybrid_lint": hybrid(presets["hybrid_lint"])}
+    )
+    study.verdicts()
+    return pd.read_csv(out / "claims.csv")["claim"].tolist()
 
 
 def test_only_few_features_with_plenty_of_samples_get_a_compact_recipe(small):
-    study = Study("test", cmlib.load_dataset("aviary"), "laptop", "cpu", "", n_seeds=1)
+    study = Study("test", cmlib.load_dataset("aviary"), profile="laptop", device="cpu", n_seeds=1)
     compact, recipe = study.presets["hybrid_lint"], PRESETS["hybrid_lint"]
     assert (compact.hidden, compact.epochs, compact.lr) == (256, 20, 3 * recipe.lr)
-    assert Study("test", study.data, "laptop", "cpu", "", 1, 60).presets["hybrid_lint"] == recipe
-    assert study.presets_for(small) == study.presets_for(cmlib.load_dataset("digits")) == PRESETS
+    assert Study("test", study.data, profile="laptop", epochs=60).presets["hybrid_lint"] == recipe
+    for data in (small, cmlib.load_dataset("digits")):
+        assert PRESETS.items() <= Study("test", data).presets.items()
     assert all(study.presets[name] == PRESETS[name] for name in ("author_hybrid", "probcbm_lint"))
 
 
 def test_the_paper_profile_uses_the_authors_recipes_and_scales_a_shortened_one(pictures):
-    presets = Study("test", pictures, "paper", "cpu", "", n_seeds=1, epochs=30).presets
+    presets = Study("test", pictures, profile="paper", device="cpu", n_seeds=1, epochs=30).presets
     assert presets["hybrid_plain"] == presets["author_hybrid"]
     recipe = presets["independent"]
     assert (recipe.epochs, recipe.schedule, recipe.converge_predictor) == (30, "step", True)
     assert (recipe.lambda_concept, recipe.predictor_lr) == (1, 0.01)
 
 
-def test_a_verdict_comes_with_its_evidence_and_goes_when_its_model_is_changed(small, out):
-    study = Study("test", small, "smoke", "cpu", str(out), n_seeds=1)
-    for weight, claims in ((5, ["C1", "C2"]), (0, []), (5, ["C1", "C2"])):
-        study.show("main_results", plots.panels()[0], results_of(study, lambda_int=weight))
-        study.verdicts()
-        assert pd.read_csv(out / "claims.csv")["claim"].tolist() == claims
-        changed = {} if weight else {"hybrid_lint": {"lambda_int": 0}}
-        assert read_provenance(out)["test"]["changed"] == changed
-    assert read_provenance(out)["test"]["fits"] == 3
+class Mine(cmlib.models.HybridCBM):
+    def extra_loss(self, b, c):
+        return b.residual.abs().mean()
 
 
-def test_a_run_that_stops_early_leaves_no_verdict_from_the_run_before(small, out):
-    for figure, claims in (("main_results", 2), ("first", 0)):
-        study = Study("test", small, "smoke", "cpu", str(out), n_seeds=1)
-        study.show(figure, plots.panels()[0], results_of(study))
-        assert len(pd.read_csv(out / "claims.csv")) == claims
+@pytest.mark.parametrize(
+    "hybrid",
+    [
+        lambda recipe: replace(recipe, lambda_int=1),
+        lambda recipe: replace(recipe, lambda_concept=1),
+        lambda recipe: replace(recipe, lambda_decorrelate=1),
+        lambda recipe: (Mine, recipe),
+    ],
+)
+def test_a_verdict_goes_when_its_model_is_changed_and_comes_back_with_it(small, out, hybrid):
+    assert claims_after(out, small) == ["C1", "C2"]
+    assert claims_after(out, small, hybrid) == []
+    assert claims_after(out, small) == ["C1", "C2"]
+    assert len(pd.read_csv(out / "evidence.csv")) == 2
 
 
-def test_the_settings_that_are_shown_are_those_that_were_trained(small, monkeypatch):
+def test_another_weight_gets_its_figure_but_no_verdict_and_loses_no_row(small, out):
+    claims_after(out, small)
+    assert claims_after(out, small, lambda_int=0.5) == []
+    assert read_provenance(out)["test"]["changed"] == {"hybrid_lint": {"lambda_int": 0.5}}
+    assert len(pd.read_csv(out / "main_results.csv")) == 2
+    assert len(pd.read_csv(out / "evidence.csv")) == 4
+    mixed, unjudged = remarks(out)
+    assert "leaves out 2 older" in mixed and "hybrid_lint has" in unjudged
+
+
+def test_no_claim_is_judged_against_a_baseline_that_has_learnt_nothing(small, out):
+    claims_after(out, small)  # two epochs
+    first = read_verdicts(out)[0]
+    assert first["verdict"] == "untestable" and "commonest class" in first["ours"]
+
+
+def test_one_fit_has_one_row_with_all_that_was_measured_on_it(small, out):
+    study = Study("test", cmlib.load_dataset("aviary"), profile="smoke", out=out, n_seeds=1)
+    study.compare({"With the loss": study.presets["hybrid_lint"]}, "readability")
+    study.compare({"Swept": replace(study.presets["hybrid_tuned"], lambda_int=5)}, "conflict")
+    (row,) = pd.read_csv(out / "evidence.csv").itertuples()
+    assert (row.model, row.role, row.recipe, row.kind) == (
+        "hybrid_lint",
+        "hybrid_lint",
+        "ours",
+        "hybrid",
+    )
+    assert (
+        (row.lambda_int, row.epochs) == (5, 2) and abs(row.with_data) <= 1 and row.follows_slots > 0
+    )
+
+
+def test_a_fine_tuned_fits_rows_are_saved_before_the_next_fit_starts(pictures, out):
+    study = Study("test", pictures, profile="finetune", out=out, n_seeds=1, epochs=1)
+    broken = replace(study.presets["hybrid_lint"], lr=1e30)
+    with pytest.raises(cmlib.InputError, match="diverged"):
+        study.compare({"independent": study.presets["independent"], "broken": broken})
+    assert pd.read_csv(out / "evidence.csv")["model"].tolist() == ["independent"]
+
+
+def test_edited_evidence_is_kept_and_is_no_evidence(small, out, capsys):
+    claims_after(out, small)
+    (out / "evidence.csv").write_text(edited := (out / "evidence.csv").read_text() + "a note")
+    Study("test", small, profile="smoke", out=out).verdicts()
+    assert read_verdicts(out) == [] and "evidence.csv was edited" in capsys.readouterr().err
+    assert claims_after(out, small) == ["C1", "C2"]
+    assert [path.read_text() for path in out.glob(".cmlib-backups/*/*")] == [edited]
+
+
+def test_a_run_into_a_folder_of_the_last_release_keeps_its_verdicts(small, out):
+    old = checkout() / "tests" / "release" / "298b022" / "results"
+    claims_after(shutil.copytree(old, out), small)
+    (kept,) = out.glob(".cmlib-backups/*/claims.csv")
+    assert kept.read_bytes() == (old / "claims.csv").read_bytes()
+
+
+def test_the_settings_that_are_shown_are_those_that_differ(small, out, monkeypatch):
     monkeypatch.setattr("cmlib.course.study.say", (said := []).append)
-    results_of(Study("test", small, "smoke", "cpu", "", n_seeds=1), residual=7)
+    claims_after(out, small, lambda recipe: replace(recipe, residual=7))
     words = " ".join(re.sub("<.*?>", " ", said[0]).split())
-    assert "epochs 2 2" in words and "lambda_int 0 5" in words and "residual 128 7" in words
+    assert "lambda_int 0 5" in words and "residual 128 7" in words and "epochs" not in words
 
 
 @pytest.mark.slow
@@ -92,9 +160,10 @@ def test_a_chapter_refuses_a_bad_parameter(name, value, message):
         Study.start("test", COMMON, **{name: value})
 
 
-def test_a_parameter_without_effect_is_not_recorded():
-    asked = COMMON | {"backbone": "dinov2-small", "profile": "smoke", "n_seeds": 5}
-    recorded = Study.start("test", asked, image_size=64, epochs=1).parameters
+def test_a_parameter_without_effect_is_not_recorded(out):
+    asked = COMMON | {"backbone": "dinov2-small", "profile": "smoke", "n_seeds": 5, "out": out}
+    Study.start("test", asked, image_size=64, epochs=1).verdicts()
+    recorded = read_provenance(out)["test"]["parameters"]
     assert {"backbone", "image_size", "n_seeds"}.isdisjoint(recorded) and recorded["epochs"] == 1
 
 

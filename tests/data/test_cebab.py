@@ -71,9 +71,9 @@ def test_predicting_no_change_scores_0_and_intervals_resample_originals():
     real = np.random.default_rng(0).integers(-3, 4, 60)
     once = pd.DataFrame({"original": range(60), "change": real})
     guesses = {"none": 0 * real, "half": real / 2, "up": 0 * real + 1}
-    found = edits.scored(once, {name: each[None] for name, each in guesses.items()})
+    found = edits.agreement(once, {name: each[None] for name, each in guesses.items()})
     np.testing.assert_allclose(found[["explained", "size"]][:2], [[0, 0], [0.75, 0.5]], atol=1e-9)
-    repeated = edits.scored(
+    repeated = edits.agreement(
         pd.concat([once] * 9), {n: np.tile(g, 9)[None] for n, g in guesses.items()}
     )
     assert repeated["explained_low"][2] == pytest.approx(found["explained_low"][2])  # no narrower

@@ -11,8 +11,8 @@ import torch
 from PIL import Image
 
 import cmlib
+from cmlib.course.cells import literal
 from cmlib.course.explorers import Explorer
-from cmlib.course.study import literal
 from cmlib.training.jobs import Job
 
 NASTY = r"<script>$\bad$&"

@@ -13,6 +13,8 @@ from by_hand import Layers
 
 import cmlib
 from cmlib import InputError, Recipe
+from cmlib.data.aviary import aviary
+from cmlib.measures.exact import HandBuilt, four_cases
 from cmlib.models import HybridCBM
 from cmlib.training.building import build
 
@@ -146,3 +148,65 @@ def test_many_methods_look_different_in_our_style_and_in_the_callers(small, untr
         figure.savefig(picture := io.StringIO(), format="svg")
     assert ">$5_$10%<" in picture.getvalue()
     plt.close(figure)
+
+
+def test_a_comparison_has_the_gain_and_the_settings_in_which_its_recipes_differ(small):
+    methods = {"a": QUICK, "b": replace(QUICK, lambda_int=2), "c": replace(QUICK, residual=3)}
+    results = cmlib.compare(small, methods, 1).results
+    assert results["gain"].tolist() == pytest.approx(
+        results["full_intervention_accuracy"] - results["accuracy"]
+    )
+    assert results["lambda_int"][1] == 2 and results["residual"].tolist() == [128, 128, 3]
+    assert {"epochs", "kind", "kept", "share"}.isdisjoint(results)
+
+
+def test_the_measures_of_a_comparison_are_right_and_are_those_of_an_audit():
+    data = aviary(noise=0.2, sizes=(500, 500, 2000))
+    models = four_cases(data.world)
+    found = cmlib.compare(data, {n: [m] for n, m in models.items()}, 1, measures=True).results
+    # The residual has the hidden traits, all traits, only noise, or the annotated traits.
+    assert found["kept"].tolist() == pytest.approx([1, 1, 0, 0], abs=0.1)
+    assert found["share"].tolist() == pytest.approx([1, 0, 1, 0], abs=0.1)
+    metrics = cmlib.audit(models["all traits"], data).metrics
+    assert metrics["gain"].value == found["gain"][1]
+    for name in ("kept", "share"):
+        assert metrics[name].columns(name) == found.filter(regex=f"^{name}").loc[1].to_dict()
+
+
+def test_a_measured_model_encodes_each_sample_once_and_validation_sees_no_test_sample():
+    data = aviary(sizes=(500, 600, 700))
+    model, sizes = HandBuilt(data.world, [5]), []
+    encode = model.encode
+    model.encode = lambda x: sizes.append(len(x)) or encode(x)
+    cmlib.compare(data, {"m": [model]}, 1, measures=True)
+    assert sorted(sizes) == [600, 700]
+
+    other = replace(data, test=aviary(sizes=(500, 600, 700), seed=0).train)
+    one, two = (
+        cmlib.compare(d, {"m": [model]}, 1, measures=True, split="val") for d in (data, other)
+    )
+    assert one.results.equals(two.results)
+    with pytest.raises(InputError, match="memorised"):
+        cmlib.compare(data, {"m": [model]}, 1, measures=True, split="train")
+
+
+@pytest.mark.slow
+def test_a_table_fits_the_page_of_an_article_and_has_its_label(small, tmp_path):
+    if not shutil.which("pdflatex") and not os.environ.get("CMLIB_TEST_LATEX"):
+        pytest.skip("there is no pdflatex")
+    long = "A Hybrid with a much longer name than anyone would want, λ_int = 5"
+    methods = {"hybrid_tuned": QUICK, long: replace(QUICK, lambda_int=2.5)}
+    found = cmlib.compare(aviary(sizes=(600, 300, 600)), methods, seeds=2, measures=True)
+    chosen = found.to_latex(
+        "Chosen", columns={"lambda_int": "λ_int", "gain": "Gain"}, label="t:a_b"
+    )
+    assert "& 2.5 &" in chosen and "AUC" not in chosen and r"\label{t:a_b}" in chosen
+    plain = cmlib.compare(small, {"hybrid_tuned": QUICK, "independent": QUICK}, 2).to_latex()
+    body = "\n\n".join([plain, found.to_latex(), found.to_latex("With a caption"), chosen])
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "paper.tex").write_text(start + body + r"\end{document}", "utf-8")
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout
+    with pytest.raises(InputError, match="Unknown column 'gian'"):
+        found.to_latex(columns=["gian"])

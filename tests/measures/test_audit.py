@@ -26,7 +26,7 @@ JOINT = Recipe(model="joint", hidden=64, dropout=0, epochs=25, lr=0.01, predicto
 @pytest.fixture(autouse=True)
 def quick_witness(monkeypatch):
     for name in ("WITNESS", "SECOND_WITNESS"):
-        monkeypatch.setattr(f"cmlib.measures.benignity.{name}", Recipe(hidden=16, epochs=1))
+        monkeypatch.setattr(f"cmlib.measures.inputs.{name}", Recipe(hidden=16, epochs=1))
 
 
 def binary(k, log_odds):

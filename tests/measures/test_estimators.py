@@ -18,9 +18,9 @@ from cmlib.course.stored import stored_table
 from cmlib.data.aviary import aviary
 from cmlib.data.dataset import Dataset
 from cmlib.measures import exact
-from cmlib.measures.benignity import decided, left_and_alone, literal_test, overall, relative_test
 from cmlib.measures.estimates import Estimate
 from cmlib.measures.exact import HandBuilt, four_cases
+from cmlib.measures.verdicts import decided, literal_test, overall, relative_test
 
 
 def reads(g, classes=4):
@@ -104,8 +104,8 @@ def test_the_four_cases(test, case, sufficient, localized, follows):
     model = four_cases(data.world)[case]
     data = data if test == "literal" else replace(data, world=None)
     found = measures.sufficiency(model, data, probes_only=True), measures.localization(model, data)
-    for table, expected in zip(map(decided, found), (sufficient, localized), strict=True):
-        assert set(table["test"]) == {test} and overall(table) == expected
+    for table, expected in zip(found, (sufficient, localized), strict=True):
+        assert set(decided(table)["test"]) == {test} and overall(table)["verdict"] == expected
     if test == "literal":
         conflict = measures.conflict(model, data)
         np.testing.assert_allclose(conflict["follows_slots"], follows, atol=0.02)
@@ -169,10 +169,9 @@ def test_share_tells_a_copy_from_a_noisy_slot_where_the_definition_cannot():
     models = HandBuilt(data.world, [5, 6]), HandBuilt(data.world, list(range(7)))
     ideal, copy = (measures.localization(model, data) for model in models)
     assert ideal["share"].min() >= 0.85 and copy["share"].max() <= 0.15
-    np.testing.assert_allclose(left_and_alone(models[0], data), ideal[["left", "alone"]])
     assert {*ideal["reason"], *copy["reason"]} == {"even the ideal encoder does not pass this test"}
     found = measures.localization(models[0], replace(data, world=None))
-    assert overall(found) == "untestable" and "no residual" in found["reason"][0]
+    assert set(found["verdict"]) == {"untestable"} and "no residual" in found["reason"][0]
     assert found["must_pass"].equals(found["alone"]) and found["must_fail"].abs().max() < 0.05
 
 
@@ -295,3 +294,19 @@ def test_saved_arrays_get_the_measures_on_all_their_rows():
     assert embedded["task_leakage"]["leakage_low"].min() > 1
     with pytest.raises(InputError, match=r"scores has \[3000, 4\]"):
         measured(b.probs[:, :4])
+
+
+@pytest.mark.parametrize(
+    ("ratio", "localized", "sufficient"),
+    [
+        (1, "pass", "pass"),
+        (1.2, "undetermined", "pass"),
+        (2, "fail", "pass"),
+        (0.5, "fail", "fail"),
+    ],
+)
+def test_a_slot_that_adds_too_much_is_not_localized(ratio, localized, sufficient):
+    found, best, worst = (Estimate.around(value, 0.02) for value in (ratio, 1, 0))
+    for can_exceed, verdict in ((True, localized), (False, sufficient)):
+        test = relative_test(found, 1, ("", best), ("", worst), can_exceed)
+        assert test["relative_verdict"] == verdict

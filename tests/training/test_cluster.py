@@ -47,7 +47,7 @@ def test_each_gpu_trains_one_fit_at_a_time_and_this_process_keeps_to_the_first(s
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,3,5")
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     monkeypatch.setattr(torch.cuda, "set_device", chosen.append)
-    study = Study("test", small, "laptop", "cpu", "", n_seeds=4)
+    study = Study("test", small, profile="laptop", device="cpu", n_seeds=4)
     monkeypatch.setattr(subprocess, "Popen", worker)
     assert (
         len(cmlib.compare(small, {"mine": QUICK}, study.seeds, device="cpu").models)
@@ -74,7 +74,7 @@ def test_after_the_workers_a_chapter_never_runs_a_backbone(pictures, monkeypatch
     monkeypatch.setenv(cluster.SLURM, "cluster=local")
     monkeypatch.setattr(cluster, "_on_slurm", lambda files, _: list(map(cluster.run_file, files)))
     recipe = replace(cmlib.end_to_end(Recipe()), epochs=1)
-    models = sweeps.train_all({("hybrid", 0): Job(pictures, recipe, device="cpu")}).values()
+    models = dict(sweeps.train_all({("hybrid", 0): Job(pictures, recipe, device="cpu")})).values()
     monkeypatch.setattr(ImageEncoder, "features", None)
     for model in models:
         for split in (pictures.train, pictures.val, pictures.test):

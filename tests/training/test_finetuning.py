@@ -75,8 +75,8 @@ def test_a_frozen_encoder_keeps_its_batch_statistics(pictures, name, fit_watched
 
 
 def test_a_model_from_a_study_goes_on_training_its_backbone(pictures):
-    study = Study("test", pictures, "paper", "cpu", "", n_seeds=1, epochs=1)
-    study.record({("hybrid", 0): (model := cmlib.train(pictures, study.presets["hybrid_lint"]))})
+    study = Study("test", pictures, profile="paper", device="cpu", n_seeds=1, epochs=1)
+    (model,) = study.compare({"hybrid": study.presets["hybrid_lint"]}).models.values()
     before, answers = model.encoder.network[0].weight.clone(), model(pictures.test.x).detach()
     cmlib.fit(model, pictures, quick("hybrid_lint"))
     assert not torch.equal(model.encoder.network[0].weight, before)
@@ -136,7 +136,7 @@ def test_the_manuals_sample_trains_what_the_paper_profile_trains(folder, picture
     monkeypatch.setattr(cmlib, "train", lambda *arguments: trained.append(arguments), raising=False)
     exec(sample.replace('"cub"', repr(str(folder))), {})
     data = cmlib.load_dataset(folder, images=True, centre_crop="auto")
-    study = Study("test", data, "paper", "cpu", "", n_seeds=1)
+    study = Study("test", data, profile="paper", device="cpu", n_seeds=1)
     assert [(d.fingerprint, recipe) for d, recipe in trained] == [
         (data.fingerprint, study.presets[name])
         for name in ("author_hybrid_lint", "author_independent")
@@ -181,17 +181,21 @@ def test_a_backbone_that_takes_one_size_only_gets_that_size():
 
 
 @pytest.mark.parametrize(
-    ("layer", "own", "rate"),
+    ("norm", "spread", "own", "rate"),
     [
-        ("BatchNorm1d", {}, 3e-4),
-        ("LayerNorm", {}, 3e-5),
-        ("LayerNorm", {"backbone_lr": 1e-4}, 1e-4),
+        ("BatchNorm1d", 0.03, {}, 3e-4),
+        ("BatchNorm1d", 0.24, {}, 8 * 3e-4),
+        ("LayerNorm", 0.03, {}, 3e-5),
+        ("LayerNorm", 0.03, {"backbone_lr": 1e-4}, 1e-4),
     ],
 )
-def test_a_transformer_learns_more_slowly_unless_the_user_set_its_rate(layer, own, rate):
-    model = torch.nn.ModuleDict({"encoder": getattr(torch.nn, layer)(4)})
-    groups = make_optimizer(model, end_to_end(cmlib.Recipe(**own))).param_groups
-    assert [group["lr"] for group in groups if group["params"]] == [pytest.approx(rate)]
+def test_the_backbones_rate_suits_its_kind_unless_the_user_set_it(norm, spread, own, rate):
+    trunk = torch.nn.Sequential(torch.nn.Linear(200, 200), getattr(torch.nn, norm)(200))
+    torch.nn.init.normal_(trunk[0].weight, std=spread)
+    optimizer = make_optimizer(
+        torch.nn.ModuleDict({"encoder": trunk}), end_to_end(cmlib.Recipe(**own))
+    )
+    assert [g["lr"] for g in optimizer.param_groups if g["params"]] == [pytest.approx(rate)]
 
 
 def test_cudnn_tunes_its_convolutions_during_a_fit_only(pictures, fit_watched):

@@ -1,0 +1,41 @@
+"""What a notebook's cell displays: prose that quotes this run's numbers, and pictures."""
+
+import io
+import re
+
+import matplotlib.pyplot as plt
+import PIL.Image
+from IPython.display import Image, Markdown, display
+from matplotlib.figure import Figure
+
+from cmlib.course import plots
+from cmlib.course.stored import stored_file
+
+
+def say(text: str) -> None:
+    """Show Markdown prose, so that a sentence can quote the numbers of this run."""
+    display(Markdown(text))
+
+
+def literal(name: str) -> str:
+    """A name from the data, escaped so that `say` shows it as it is."""
+    return re.sub(
+        r"[^\w\s,.:;()%=+'-]|(?<![^\W_])_|_(?![^\W_])",
+        lambda match: f"<span>&#{ord(match[0])};</span>",
+        name,
+    )
+
+
+def draw(figure: Figure, alt: str) -> None:
+    """Show a diagram, which has no data behind it. `alt` describes it for those who cannot see it."""
+    show_png(plots.png(figure), alt)
+
+
+def show_stored(folder: str, name: str, alt: str) -> None:
+    """Show a figure that the project committed. Its caption names its data."""
+    show_png(stored_file(folder, f"{name}.png").read_bytes(), alt)
+
+
+def show_png(png: bytes, alt: str) -> None:
+    inches = PIL.Image.open(io.BytesIO(png)).width / plots.DPI
+    display(Image(png, width=round(inches * plt.rcParams["figure.dpi"]), metadata={"alt": alt}))
