@@ -262,7 +262,7 @@ FINE_TUNING: dict[str, Any] = {
     "weight_decay": 0.05,
     "smallest_crop": 0.5,
     "frozen_fraction": 0.25,
-    "first_size": 128,
+    "first_size": 192,
     "check_every": 2,
     "cpu_bf16": True,
     "for_fine_tuning": True,
