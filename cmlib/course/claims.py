@@ -36,7 +36,7 @@ class Model:
 
     def __init__(self, rows: pd.DataFrame, evidence: Evidence) -> None:
         self.rows, self.evidence = rows, evidence
-        self.mean = rows.mean(numeric_only=True)
+        self.mean = rows.select_dtypes(float).mean()
         self.percent = 100 * self.mean
 
     def table(self, name: str) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from cmlib.course import outputs
+from cmlib.display.palette import LOOKS
 
 Evidence = dict[str, pd.DataFrame]  # "fits", and the long tables
 FILES = {"fits": "evidence.csv"}
@@ -75,14 +76,20 @@ def of_recipe(evidence: Evidence, recipe: str) -> pd.DataFrame:
     fits = latest(evidence["fits"])
     fits = fits.reindex(columns=list(dict.fromkeys([*fits, *OPTIONAL])))
     own = fits["recipe"] == recipe
-    baseline = fits.eval("role == 'independent' and reading == 'trained'")
+    baseline = (fits["role"] == "independent") & (fits["reading"] == "trained")
     if fits.loc[own, "image_size"].any():
         baseline &= own
     else:
-        baseline &= fits.eval("recipe == 'ours' and image_size == 0")
+        baseline &= (fits["recipe"] == "ours") & (fits["image_size"] == 0)
     lead = fits["accuracy"].where(fits["role"] != "other") - fits.loc[baseline, "accuracy"].mean()
     fits = fits.assign(baseline=baseline, lead=lead, role=fits["role"].where(own, "baseline"))
-    return fits[own | baseline]
+    places = {name: place for place, name in enumerate(LOOKS)}  # the order of every figure
+    return fits[own | baseline].sort_values("model", key=lambda m: m.map(places), kind="stable")
+
+
+def selected(fits: pd.DataFrame, query: str) -> pd.DataFrame:
+    """`fits.query(query)`. That prepares every column, so it is given only those that it may need."""
+    return fits[fits[[name for name in fits if name in query]].eval(query)]
 
 
 def long_table(evidence: Evidence, name: str, rows: pd.DataFrame) -> pd.DataFrame:

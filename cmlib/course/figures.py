@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cmlib.course import plots
-from cmlib.course.evidence import Evidence, long_table, of_recipe
+from cmlib.course.evidence import Evidence, long_table, of_recipe, selected
 from cmlib.course.profiles import SMOKE_WARNING
 from cmlib.course.stored import PAPER
-from cmlib.display.palette import LOOKS, label
+from cmlib.display.palette import label
 from cmlib.measures.response import REPAIRED
 from cmlib.measures.verdicts import ENOUGH
 
@@ -21,6 +21,7 @@ SCORES = (
     "model seed concept_auc accuracy full_intervention_accuracy intervention_auc "
     "concept_auc_thresholded gain repaired repaired_low repaired_high l_int_bits"
 )
+QUOTED = "accuracy concept_auc gain lead concept_share kept share"  # what a title may quote
 NEEDED = "Needed to pass"
 
 
@@ -183,7 +184,7 @@ def drawings(evidence: Evidence, *names: str) -> Iterator[Drawing]:
     for name in names or CHARTS:
         chart, prefix = CHARTS[name], ""
         for recipe, own in fits.items():
-            rows = own.query(chart.query).sort_values("model", key=_usual_order, kind="stable")
+            rows = selected(own, chart.query)
             try:
                 title = chart.title.format_map(_means(rows))
             except KeyError:
@@ -196,19 +197,14 @@ def drawings(evidence: Evidence, *names: str) -> Iterator[Drawing]:
                 prefix = "author_"
 
 
-def _usual_order(models: pd.Series) -> pd.Series:
-    return models.map({name: place for place, name in enumerate(LOOKS)})
-
-
 def _means(rows: pd.DataFrame) -> dict[str, pd.Series]:
     """In percent, apart from the loss."""
-    rows = rows.query("reading in ('trained', 'refitted')")
-    numbers = 100 * rows.select_dtypes("number")
+    rows = rows[rows["reading"].isin(["trained", "refitted"])]
+    numbers = 100 * rows.filter(QUOTED.split()).astype(float)
     numbers["l_int_bits"] = rows["l_int_bits"]
-    parts = dict(list(numbers.groupby(rows["role"]))) | {
-        "control": numbers.query("lambda_int == 0")
-    }
-    return {name: part.mean().dropna() for name, part in parts.items()}
+    means = numbers.groupby(rows["role"]).mean()
+    means.loc["control"] = numbers[rows["lambda_int"] == 0].mean()
+    return {name: row.dropna() for name, row in means.iterrows()}
 
 
 def _source(rows: pd.DataFrame, recipe: str) -> str:

@@ -1,13 +1,13 @@
 """The ledger: a verdict on each claim that the evidence bears on, and the files that show it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import pandas as pd
 
 from cmlib.course import outputs, plots
 from cmlib.course.claims import CLAIMS, Claim, Model, most
-from cmlib.course.evidence import Evidence, latest, of_recipe, read_evidence
+from cmlib.course.evidence import Evidence, latest, of_recipe, read_evidence, selected
 from cmlib.course.figures import CHARTS, Drawing, drawings
 from cmlib.course.outputs import Record
 
@@ -43,7 +43,7 @@ def verdicts(evidence: Evidence, shown: list[Drawing]) -> Iterator[Record]:
 
 def _judged(claim: Claim, fits: pd.DataFrame, evidence: Evidence) -> Record:
     def select(query: str) -> Model | None:
-        rows = fits.query(query).drop_duplicates("seed") if query else []
+        rows = selected(fits, query).drop_duplicates("seed") if query else []
         return Model(rows, evidence) if len(rows) else None
 
     models = [model for model in map(select, claim.models) if model]
@@ -107,8 +107,11 @@ def ledger(records: Iterable[Record]) -> pd.DataFrame:
     return pd.DataFrame(rows.values(), columns=COLUMNS.split())
 
 
-def publish(folder: Path) -> None:
-    """Bring a folder's figures and claims.csv up to date with its evidence."""
+def publish(folder: Path, drawn: Mapping[tuple[str, bytes], bytes] = {}) -> None:
+    """Bring a folder's figures and claims.csv up to date with its evidence.
+
+    `drawn` holds the pictures that need not be drawn again, by their title and table.
+    """
     with outputs.editing(folder / "claims.csv"):
         evidence = read_evidence(folder)
         shown = list(drawings(evidence))
@@ -117,7 +120,8 @@ def publish(folder: Path) -> None:
         for drawing in shown:
             table, content = folder / f"{drawing.name}.csv", outputs.as_csv(drawing.table)
             if not (table.with_suffix(".png").exists() and outputs.holds(table, content)):
-                files[f"{drawing.name}.png"] = plots.png(drawing.figure(), drawing.source)
+                png = drawn.get((drawing.title, content))
+                files[f"{drawing.name}.png"] = png or plots.png(drawing.figure(), drawing.source)
                 files[table.name] = content
         outputs.replace_files(folder, files)
 
@@ -128,7 +132,7 @@ def remarks(folder: Path) -> list[str]:
     found = []
     if evidence and (older := len(evidence["fits"]) - len(latest(evidence["fits"]))):
         found.append(f"This folder mixes runs. claims.csv leaves out {older} older fit(s).")
-    made = {drawing.name for drawing in drawings(evidence)}
+    made = {prefix + name for name in CHARTS for prefix in ("", "author_") if evidence}
     for name, record in chapters.items():
         made.update(record["figures"])
         for model, settings in record.get("changed", {}).items():

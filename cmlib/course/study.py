@@ -100,6 +100,7 @@ class Study:
         self._started = time.monotonic()
         self._fingerprint = self.data.fingerprint
         self._figures: list[str] = []
+        self._drawn: dict[tuple[str, bytes], bytes] = {}
         self._changed: dict[str, dict[str, object]] = {}  # presets that were trained otherwise
         self._devices: dict[str, str] = {}  # that of each fit, by a hash of its weights
         plots.use_style()
@@ -232,7 +233,8 @@ class Study:
         """Display these of figures.CHARTS from this run's rows. `verdicts` saves the folder's."""
         for drawing in drawings(self.evidence, *charts):
             if recipe in ("", drawing.recipe):
-                self._display(drawing.name, drawing.figure(), drawing.source)
+                png = self._display(drawing.name, drawing.figure(), drawing.source)
+                self._drawn[drawing.title, as_csv(drawing.table)] = png
 
     def _display(self, name: str, figure: Figure, source: str, alt: str = "") -> bytes:
         alt = alt or plots.described(figure)
@@ -254,7 +256,7 @@ class Study:
         """Display this run's verdicts on these claims, and bring the folder's up to date."""
         if self.out:
             self._save_provenance(self.out)
-            ledger.publish(self.out)
+            ledger.publish(self.out, self._drawn)
         for name, changed in self._changed.items():
             settings = ", ".join(f"`{field} = {value}`" for field, value in changed.items())
             say(f"No claim is judged on the {plots.label(name)}, since here it has {settings}.")

@@ -61,18 +61,20 @@ def _gaussian_scores(z: Tensor, y: Tensor, folds: Tensor, classes: int) -> Tenso
 
     all_counts, all_sums = totals(z, y)
     middles = all_sums / all_counts.clamp(min=1)
-    offsets, scores = z - middles[y], torch.zeros(len(y), classes)
+    offsets = z - middles[y]
     members = [(folds == fold).nonzero()[:, 0] for fold in range(-1, FOLDS)]
-    squares = torch.stack([offsets[rows].T @ offsets[rows] for rows in members])
+    parts = [offsets.index_select(0, rows) for rows in members]
+    squares = torch.stack([part.T @ part for part in parts])
     all_squares = squares.sum(0)
-    for held, own_squares in zip(members[1:], squares[1:], strict=True):
+    scores = torch.zeros(len(y), classes)
+    for held, part, own_squares in zip(members[1:], parts[1:], squares[1:], strict=True):
         # What the other folds hold is what all hold, less this one. That saves most of the work.
-        own_counts, own_sums = totals(offsets[held], y[held])
+        own_counts, own_sums = totals(part, y[held])
         counts = all_counts - own_counts
         shifts = -own_sums / counts.clamp(min=1)  # how far each class's mean moves without it
         scatter = all_squares - own_squares - (counts * shifts).T @ shifts
         weights, bias = _discriminant(middles + shifts, scatter, counts)
-        scores[held] = z[held] @ weights.T + bias
+        scores.index_copy_(0, held, F.linear(z.index_select(0, held), weights, bias))
     return scores
 
 
@@ -117,12 +119,13 @@ def _bent(z: Tensor) -> Tensor:
 def class_scores(z: Tensor, y: Tensor, folds: Tensor, classes: int) -> list[Tensor]:
     """Out-of-fold evidence (n, classes) from a linear probe on `z` and from a bent one.
 
-    Samples whose fold is -1 help to fit every probe, and are left out of the result.
+    Samples whose fold is -1 come last. They help to fit every probe, and are left out of the result.
     """
-    z, scored = standardised(z), folds >= 0
+    z = standardised(z)
+    scored = int((folds >= 0).sum())
     if not z.shape[1]:
         return []
-    return [_gaussian_scores(each, y, folds, classes)[scored] for each in (z, _bent(z))]
+    return [_gaussian_scores(each, y, folds, classes)[:scored] for each in (z, _bent(z))]
 
 
 def counted_scores(c: Tensor, y: Tensor, folds: Tensor, prior: Tensor) -> Tensor:
@@ -162,11 +165,14 @@ def blend(prior: Tensor, scores: Sequence[Tensor], y: Tensor, folds: Tensor) -> 
     """
     if not scores:
         return prior.log_softmax(1)
-    stacked = torch.stack([s - s.amax(1, keepdim=True) for s in scores]).clamp(min=-200)
+    stacked = torch.stack(list(scores))
+    stacked = stacked.sub_(stacked.amax(2, keepdim=True)).clamp_(min=-200)
+    halves = [(folds % 2 == half).nonzero()[:, 0] for half in (0, 1)]
+    parts = [stacked.index_select(1, rows) for rows in halves]
     logits = prior.clone()
-    for half in (folds % 2 == 0, folds % 2 == 1):
-        weights = _blend_weights(prior[~half], stacked[:, ~half], y[~half])
-        logits[half] += torch.tensordot(weights, stacked[:, half], 1)
+    for own, other in ((0, 1), (1, 0)):
+        weights = _blend_weights(prior[halves[other]], parts[other], y[halves[other]])
+        logits.index_add_(0, halves[own], torch.tensordot(weights, parts[own], 1))
     return logits.log_softmax(1)
 
 
