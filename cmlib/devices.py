@@ -3,8 +3,10 @@
 import random
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 
 import numpy as np
 import torch
@@ -41,11 +43,24 @@ def _cuda_problem() -> str:
     try:
         (torch.ones(1, device="cuda") + 1).item()
     except RuntimeError as error:
+        if "out of memory" in str(error) or "busy" in str(error):
+            raise InputError(
+                "The GPU is busy, or short of memory. Stop other programs that use it, or use the "
+                "cpu device."
+            ) from error
         return (
             f"PyTorch {torch.__version__} cannot compute on this GPU "
             f"({str(error).splitlines()[0]}). Install a build that suits the GPU and its driver."
         )
     return ""
+
+
+def import_optimizers() -> None:
+    """Make the slow import that torch's first optimiser would make.
+
+    An interrupt would leave it half done until a restart. It cannot reach another thread.
+    """
+    ThreadPoolExecutor(1).submit(import_module, "torch._dynamo").result()
 
 
 def is_large(model: nn.Module) -> bool:

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 from cmlib.core import InputError as InputError  # on which the command exits with 2
 
+MOST_REPEATS = 1000  # seeds of a comparison, and random orders of a curve
+
 
 class ChapterError(RuntimeError):
     """A cell of a chapter failed. The command exits with 1."""
@@ -36,6 +38,13 @@ def listed(names: Iterable[object], most: int = 8) -> str:
     quoted = [repr(str(name)) for name in names]
     rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
+
+
+def check_flags(**flags: object) -> None:
+    """Any text counts as true in Python, and so would "false"."""
+    for name, value in flags.items():
+        if value not in (True, False):
+            raise InputError(f"{name} must be True or False, not {value!r}.")
 
 
 def refuse_repeats(names: Iterable[str], where: object) -> None:

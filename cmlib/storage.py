@@ -1,5 +1,6 @@
 """Where the cache lives, how its entries are named, and writes that are whole or absent."""
 
+import glob
 import hashlib
 import os
 import re
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import platformdirs
+import psutil
 from filelock import FileLock
 
 from cmlib import SOURCES_AT_IMPORT, read_sources
@@ -61,9 +63,15 @@ def code_version(*folders: str) -> str:
     import torch  # the command imports this file, and needs no torch itself
 
     def chosen(sources: dict[Path, bytes]) -> list[bytes]:
-        return [text for f, text in sources.items() if f.parts[0] in (*folders, f.name)]
+        paths = [path for path in sources if path.parts[0] in folders or len(path.parts) == 1]
+        return [sources[path] for path in paths]
 
     if (code := chosen(read_sources())) != chosen(SOURCES_AT_IMPORT):
+        warnings.warn(
+            "cmlib's source has changed since it was imported. Restart Python or the kernel: until "
+            "then, nothing is cached and no fit can resume.",
+            stacklevel=1,
+        )
         return uuid.uuid4().hex  # We cannot tell which version is running, so nothing may match.
     backends: Any = torch.backends
     parts = backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul
@@ -82,9 +90,12 @@ def writing(path: Path) -> Iterator[Path]:
     """Yield a scratch path, for a file or a folder, that replaces `path` only if all goes well."""
     if os.path.isdir(path):
         raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file in it.")
-    scratch = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
+    scratch = path.with_name(f".partial-{os.getpid():08x}-{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        for left in path.parent.glob(f".partial-{'[0-9a-f]' * 8}-{glob.escape(path.name)}"):
+            if left == scratch or int(left.name.split("-")[1], 16) not in psutil.pids():
+                remove(left)  # a process that was killed left it behind
         yield scratch
         scratch.replace(path)
     except OSError as error:
@@ -111,9 +122,6 @@ def locked(path: Path) -> Iterator[None]:
         path.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(path.with_name(f".{path.name}.lock")).acquire()
     with lock:
-        if not path.exists():  # whatever a killed run left of this entry, nobody is writing it now
-            for scratch in path.parent.glob(f".partial-*-{path.name}"):
-                remove(scratch)
         yield
 
 
@@ -122,15 +130,16 @@ def cached(path: Path, build: Callable[[Path], object], load: Callable[[Path], T
 
     `load` must only read the file, so that any error of its own means that the file is damaged.
     """
+    if path.exists():  # An entry is whole or absent, so reading it needs no lock.
+        try:
+            return load(path)
+        except (OSError, MemoryError) as error:  # the file may be whole
+            raise InputError(f"Cannot read {path}: {error!r}.") from error
+        except Exception as error:  # each format's reader has errors of its own
+            warnings.warn(f"Rebuilding the damaged cache entry {path}: {error}", stacklevel=2)
+            remove(path)
     with locked(path):
-        if path.exists():
-            try:
-                return load(path)
-            except (OSError, MemoryError) as error:  # the file may be whole
-                raise InputError(f"Cannot read {path}: {error!r}.") from error
-            except Exception as error:  # each format's reader has errors of its own
-                warnings.warn(f"Rebuilding the damaged cache entry {path}: {error}", stacklevel=2)
-                remove(path)
-        with writing(path) as scratch:
-            build(scratch)
-        return load(path)  # a first run sees exactly what later runs will
+        if not path.exists():  # another process may have built it meanwhile
+            with writing(path) as scratch:
+                build(scratch)
+    return load(path)  # a first run sees exactly what later runs will

@@ -16,7 +16,7 @@ RELEASED = "".join(
 TEXT = RELEASED + "".join(page.read_text("utf-8") for page in PAGES)
 SAMPLES = list(dict.fromkeys(re.findall(r"```python\n(.*?)```", TEXT, re.S)))
 COMMANDS = sorted(
-    set(re.findall(r"^cmlib (run .*--dataset cub .*)", TEXT.replace("\\\n", ""), re.M))
+    set(re.findall(r"^cmlib (run .*--dataset cub [^>\n]*)", TEXT.replace("\\\n", ""), re.M))
 )
 
 

@@ -76,6 +76,8 @@ def copy_project(target: Path) -> None:
             copytree(ROOT / name, target / name, ignore=ignore_patterns(*unwanted))
         else:
             copyfile(ROOT / name, target / name)
+    for path in target.rglob("*"):  # an installed copy may be read-only
+        path.chmod(path.stat().st_mode | 0o200)
 
 
 def copy_chapters(folder: Path) -> None:

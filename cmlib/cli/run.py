@@ -10,7 +10,7 @@ import threading
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -19,12 +19,14 @@ import joblib
 import nbformat
 import papermill
 import psutil
+from jupyter_client import AsyncKernelManager
+from jupyter_client.kernelspec import KernelSpecManager
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
 from cmlib.cli.agreement import agreement
 from cmlib.cli.chapters import Chapter, find_chapters
 from cmlib.course.ledger import remarks
-from cmlib.course.outputs import replace_files, write_provenance
+from cmlib.course.outputs import editing, replace_files, write_provenance
 from cmlib.course.profiles import COMMON, OWN, STANDARD, checked, get_profile
 from cmlib.course.study import data_for
 from cmlib.errors import ChapterError, InputError, listed, unknown
@@ -64,9 +66,13 @@ def run(chapters: list[str], notebooks: Path | None, p: list[list[str]], **flags
 
     # Your own chapters may depend on each other, and fine-tuning fills the machine.
     alone = notebooks or any(map(os.environ.get, workers)) or any(map(_fine_tunes, runs.values()))
-    started = datetime.now(UTC).isoformat()
-    run_all(runs, side_by_side=not alone)
-    for out, profile in {own["out"]: own.get("profile") for own in runs.values()}.items():
+    profiles = {own["out"]: own.get("profile") for own in runs.values()}
+    with ExitStack() as folders:
+        for out in sorted(profiles):  # another run into the same folder waits here
+            folders.enter_context(editing(Path(out, "run")))
+        started = datetime.now(UTC).isoformat()
+        run_all(runs, side_by_side=not alone)
+    for out, profile in profiles.items():
         note = " (smoke profile: the numbers mean nothing)" if profile == "smoke" else ""
         lines = [*remarks(Path(out)), *agreement(Path(out), started)]
         print(f"Figures and tables are in {out}{note}", *lines, sep="\n")
@@ -139,7 +145,8 @@ def run_all(runs: Runs, side_by_side: bool) -> None:
     with ThreadPoolExecutor(lanes) as pool:
         futures = [pool.submit(report, chapter) for chapter in order]
         try:
-            wait(futures)
+            while wait(futures, 0.5).not_done:  # On Windows, Ctrl-C cannot end an endless wait.
+                pass
         finally:
             stopped.set()
             while wait(futures, 0.1).not_done:  # after Ctrl-C. A kernel's workers end when it does
@@ -149,6 +156,13 @@ def run_all(runs: Runs, side_by_side: bool) -> None:
                             child.kill()
     for future in futures:
         future.result()
+
+
+class _OwnPython(AsyncKernelManager):
+    """With no folders of kernels to search, `python3` is the Python that runs this command."""
+
+    def _kernel_spec_manager_default(self) -> KernelSpecManager:
+        return KernelSpecManager(kernel_dirs=[])
 
 
 def _execute(chapter: Chapter, parameters: Parameters) -> None:
@@ -162,6 +176,7 @@ def _execute(chapter: Chapter, parameters: Parameters) -> None:
             None,
             parameters,
             kernel_name="python3",
+            kernel_manager_class=_OwnPython,
             progress_bar=False,
             stderr_file=sys.stderr,  # the cells' progress, warnings and notes of backups
             store_widget_state=False,  # it would hold the photo or text that an explorer shows

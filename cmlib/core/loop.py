@@ -101,6 +101,8 @@ class Trainer:
             L_c = concept_loss(b, c, self.balance, self.concept_weights)
         if stage.lambda_int:
             seen = without_residual(b) if recipe.int_without_residual else b
+            if not stage.teaches_slots:
+                seen = replace(seen, probs=b.probs.detach(), logits=b.logits.detach())
             L_int = intervention_loss(model, seen, c, y, self.class_weights)
 
         loss = stage.lambda_y * L_y + stage.lambda_c * L_c + stage.lambda_int * L_int

@@ -68,6 +68,7 @@ class Stage:
     lambda_c: float
     lambda_int: float
     frozen_encoder: bool = False  # whether g stays as it is
+    teaches_slots: bool = True  # whether L_int reaches g, through the slots that have no label
 
 
 def jointly(recipe: Recipe) -> list[Stage]:
@@ -77,7 +78,7 @@ def jointly(recipe: Recipe) -> list[Stage]:
 
 def independently(recipe: Recipe) -> list[Stage]:
     """Train f only on the true concepts (chapter 1). So L_int takes L_y's place and weight."""
-    return [Stage(lambda_y=0, lambda_c=recipe.lambda_concept, lambda_int=1 + recipe.lambda_int)]
+    return [Stage(0, recipe.lambda_concept, lambda_int=1 + recipe.lambda_int, teaches_slots=False)]
 
 
 def sequentially(recipe: Recipe) -> list[Stage]:

@@ -55,7 +55,7 @@ class Model:
         return next((answer for answer in (True, False) if most(responses == answer)), None)
 
     def gain(self) -> str:
-        repaired = self.percent["repaired"]
+        repaired = self.percent.clip(0, 100)["repaired"]
         part = "" if pd.isna(repaired) else f", {repaired:z.0f}% of its correctable errors"
         return f"gains {self.percent['gain']:+z.1f} points{part}"
 

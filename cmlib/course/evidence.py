@@ -5,7 +5,6 @@ and verdicts are drawn from these tables alone, so a seed can join them without 
 docs/cli.md describes the columns.
 """
 
-import sys
 from pathlib import Path
 
 import pandas as pd
@@ -26,10 +25,8 @@ OPTIONAL = ["with_data", "kept", "share", "sufficiency", "localization"]
 
 def read_evidence(folder: Path) -> Evidence:
     paths = {name: folder / file for name, file in FILES.items() if (folder / file).exists()}
-    for path in paths.values():
-        if outputs.is_edited(path):
-            print(f"{path} was edited, so it is no evidence.", file=sys.stderr)
-            return {}
+    if any(map(outputs.is_edited, paths.values())):
+        return {}
     options = {"dtype": TEXTS, "keep_default_na": False, "na_values": [""]}
     return {name: pd.read_csv(path, **options) for name, path in paths.items()}
 

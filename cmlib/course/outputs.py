@@ -7,6 +7,7 @@ our own, a file that is not as we last wrote it is kept as a backup before it is
 import csv
 import hashlib
 import json
+import os
 import sys
 import time
 import uuid
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import platformdirs
 
 from cmlib.errors import InputError, listed
 from cmlib.storage import cache_dir, digest, locked, writing
@@ -38,7 +40,10 @@ def require_ours(folder: Path, mark: str) -> None:
 
 def editing(path: Path) -> AbstractContextManager[None]:
     """Chapters can run side by side, so one at a time edits a file that they share."""
-    return locked(cache_dir() / "locks" / digest(str(path.resolve())))
+    root = cache_dir()
+    if root.exists() and not os.access(root, os.W_OK):  # such as a lecturer's
+        root = platformdirs.user_cache_path("benign-leakage")
+    return locked(root / "locks" / digest(str(path.resolve())))
 
 
 def write(path: Path, content: bytes) -> None:
@@ -85,7 +90,9 @@ def back_up(folder: Path, name: str, why: str) -> None:
 def is_edited(path: Path) -> bool:
     with editing(path.parent / HASHES):
         now = _hash(path.read_bytes())
-        return _hashes(path.parent).get(path.name, now) != now
+        if edited := _hashes(path.parent).get(path.name, now) != now:
+            print(f"{path} was edited, so it is not used.", file=sys.stderr)
+        return edited
 
 
 def holds(path: Path, content: bytes) -> bool:
@@ -122,14 +129,20 @@ def write_provenance(folder: Path, records: Mapping[str, Record]) -> None:
         require_ours(folder, PROVENANCE)
         chapters = dict(sorted({**read_provenance(folder), **records}.items()))
         content = {"format_version": FORMAT_VERSION, "chapters": chapters}
-        write(folder / PROVENANCE, (json.dumps(content, indent=1, default=repr) + "\n").encode())
+        text = json.dumps(content, indent=1, default=repr) + "\n"
+        replace_files(folder, {PROVENANCE: text.encode()})
 
 
 def read_verdicts(folder: Path) -> list[Record]:
-    """The rows of claims.csv, one for each claim and recipe. An older file has fewer columns."""
+    """The rows of claims.csv, one for each claim and recipe. An older file has fewer columns.
+
+    One that was edited has none, since we did not measure what it says.
+    """
     path = folder / "claims.csv"
+    if not path.exists() or is_edited(path):
+        return []
     found = []
-    for row in csv.DictReader(path.read_text("utf-8").splitlines() if path.exists() else []):
+    for row in csv.DictReader(path.read_text("utf-8-sig").splitlines()):
         found.append({"recipe": "author" if row["claim"] == "C12" else "ours"} | row)
         if row.get("author_verdict"):
             authors = {name: row.get(f"author_{name}", text) for name, text in row.items()}

@@ -149,7 +149,7 @@ def bars(
         for (name, value), dashes in zip(own, ("--", ":"), strict=False):
             ax.axvline(scale * value, color="black", linestyle=dashes, label=name)
         ax.set(xlabel=textwrap.fill(heading, 72 // len(columns)), ylabel="")
-    axes[0, 0].set_yticks(range(len(names)), map(label, names))
+    axes[0, 0].set_yticks(range(len(names)), map(label if by == "model" else str, names))
     axes[0, 0].set_ylim(len(names) - 0.5, -0.5)
     if marks:
         shared_legend(figure)
@@ -198,7 +198,7 @@ def intervals(
         ax.plot(scale * rows[column], places, "o", color=colour, markersize=3.5)
         if "verdict" in rows:
             _beside(ax, at, _verdicts(rows))
-    ax.set_yticks(range(len(groups)), map(short, table[by].unique()))
+    ax.set_yticks(range(len(groups)), map(label if by == "model" else short, table[by].unique()))
     ax.set(xlabel=textwrap.fill(xlabel, 50), ylim=(len(groups) - 0.5, -0.5))
     ax.grid(False, axis="y")
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from cmlib.errors import InputError, unknown
+from cmlib.errors import MOST_REPEATS, InputError, unknown
 
 # Every chapter has these parameters, and the command has a flag for each of the first group.
 FLAGS = {"dataset": "aviary", "backbone": "", "concepts": "", "label": "", "image": ""}
@@ -61,4 +61,6 @@ def checked(parameters: Mapping[str, Any], examples: Mapping[str, Any] = STANDAR
             raise InputError(f"{name} must be a value like {examples[name]!r}, not {value!r}.")
         if name in LEAST and not LEAST[name] <= value < math.inf:
             raise InputError(f"{name} must be a number from {LEAST[name]}, not {value!r}.")
+    if values.get("n_seeds", 0) > MOST_REPEATS:
+        raise InputError(f"n_seeds must be at most {MOST_REPEATS:,}, not {values['n_seeds']}.")
     return values

@@ -3,12 +3,10 @@
 import json
 import os
 import platform
-import time
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from html import escape
-from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -21,13 +19,14 @@ from cmlib.course import ledger, plots, sizing
 from cmlib.course.cells import literal, say, show_png
 from cmlib.course.evidence import Evidence, add_evidence, merged
 from cmlib.course.figures import RECIPES, drawings
-from cmlib.course.outputs import as_csv, replace_files, write_provenance
+from cmlib.course.outputs import as_csv, read_provenance, replace_files, write_provenance
 from cmlib.course.profiles import COMMON, OWN, SMOKE_WARNING, STANDARD, checked, get_profile
 from cmlib.course.rows import describe, rows_of, run_columns
 from cmlib.course.stored import NAMES, SOURCES, stored_table
 from cmlib.data.dataset import Dataset
 from cmlib.data.features import cache_features
 from cmlib.data.loading import load_dataset
+from cmlib.devices import import_optimizers
 from cmlib.errors import InputError
 from cmlib.evaluation.comparison import (
     Comparison,
@@ -97,15 +96,14 @@ class Study:
 
         self._unsaved: list[Evidence] = []
         self._run = run_columns(self.data, settings)
-        self._started = time.monotonic()
+        self._started = datetime.now(UTC)
         self._fingerprint = self.data.fingerprint
         self._figures: list[str] = []
         self._drawn: dict[tuple[str, bytes], bytes] = {}
         self._changed: dict[str, dict[str, object]] = {}  # presets that were trained otherwise
         self._devices: dict[str, str] = {}  # that of each fit, by a hash of its weights
         plots.use_style()
-        # The first optimiser would import this, and an interrupt would leave that import half done.
-        import_module("torch._dynamo")
+        import_optimizers()  # for the chapter's own loop
         if self.out:
             write_provenance(self.out, {})  # refuses someone else's folder before any training
 
@@ -277,7 +275,7 @@ class Study:
         }
         asked = json.loads(os.environ.get(OWN, "{}")).get(self.chapter, {}) | self.asked
         packages = {name: version(name) for name in ("torch", "numpy", "scikit-learn")}
-        record = {
+        record: dict[str, Any] = {
             "dataset": self.data.name,
             "fingerprint": self._fingerprint,
             "concepts": self.data.concept_names,
@@ -292,8 +290,14 @@ class Study:
             "versions": {"cmlib": __version__, "python": platform.python_version(), **packages},
             "device": ", ".join(sorted(set(self._devices.values()))) or "cpu",
             "fits": len(self._devices),
-            "time": datetime.now(UTC).isoformat(timespec="seconds"),
-            "seconds": round(time.monotonic() - self._started),
+            "time": datetime.now(UTC).isoformat(),
+            "seconds": round((datetime.now(UTC) - self._started).total_seconds()),
             "figures": list(dict.fromkeys(self._figures)),
         }
+        other = read_provenance(folder).get(self.chapter, record)
+        if (
+            other.get("time", "") > self._started.isoformat()
+            and other["fingerprint"] != self._fingerprint
+        ):
+            raise InputError(f"A run on other data is writing to {folder}. Choose another folder.")
         write_provenance(folder, {self.chapter: record})

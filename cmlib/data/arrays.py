@@ -1,8 +1,10 @@
 """`cmlib.make_dataset`: a data set from arrays, DataFrames, or a torch Dataset that is streamed."""
 
+import itertools
 import os
+import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +13,23 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from cmlib.data.assembly import annotate, assemble, checked, draw_split, identities, read_marks
-from cmlib.data.concepts import TRUTH, as_choice, as_text, column_key, natural, take
+from cmlib.data.assembly import (
+    annotate,
+    assemble,
+    checked,
+    draw_split,
+    identities,
+    read_marks,
+    refuse_hidden_split,
+    refuse_transposed,
+)
+from cmlib.data.concepts import TRUTH, as_choice, as_text, chosen_columns, column_key, natural, take
 from cmlib.data.dataset import Dataset
 from cmlib.devices import CPU, seeded
 from cmlib.errors import InputError, explained, listed, refuse_repeats
 from cmlib.storage import digest
 
+CLASS_COLUMN = r"(?i)class|label|target|category|species|index|(\b|_)(idx?|y)$"
 NO_ARRAY = (RuntimeError, TypeError, ValueError)  # raised for values that make no array
 
 
@@ -42,6 +54,11 @@ def make_dataset(
     """
     inputs = read_inputs(x, "x")
     choice = as_choice(concepts)
+    refuse_other_orders(x=x, c=c, y=y, split=split)
+    if split is None and choice and isinstance(c, pd.DataFrame) and len(c) == len(inputs):
+        refuse_hidden_split(
+            c.rename(columns=str).drop(columns=chosen_columns(choice, [*map(str, c)]))
+        )
     c, y = read_labels(c, y, concept_names, class_names, choice)
     marks = _column([""] * len(y) if split is None else split, "split")
     _refuse_other_lengths(x=inputs, y=y, split=marks)
@@ -59,6 +76,8 @@ def read_labels(
 ) -> tuple[pd.DataFrame, pd.Categorical]:
     """Each sample's concepts and class, from these arguments of `make_dataset`."""
     labels = _column(y, "y")
+    if (labels == getattr(y, "name", None)).sum() == 1:
+        raise InputError(f"One label is {y.name!r}, the name of y. Remove that repeated header.")
     table = _frame(c, "c")
     per_class = len(table) <= len(labels) / 2
     if not per_class:
@@ -81,6 +100,17 @@ def read_labels(
     if classes is None:
         return annotate((labels, table), None, [*choice], names)
     return annotate((labels, pd.DataFrame(index=labels.index)), (classes, table), [*choice], names)
+
+
+def refuse_other_orders(**parts: Any) -> None:
+    """Rows are matched by position, so tables that have the same index must have it in one order."""
+    tables = {n: part for n, part in parts.items() if isinstance(part, pd.DataFrame | pd.Series)}
+    for (one, a), (other, b) in itertools.combinations(tables.items(), 2):
+        if len(a) == len(b) and set(a.index) == set(b.index) and not a.index.equals(b.index):
+            raise InputError(
+                f"{one} and {other} have the same index in different orders. To match them by index, "
+                f"pass {other}.loc[{one}.index]. To match them by position, reset both indexes."
+            )
 
 
 def _refuse_other_lengths(**parts: Sized) -> None:
@@ -157,12 +187,16 @@ def _named(labels: pd.Series, names: list[str]) -> pd.Series:
 
 def _classes_of(table: pd.DataFrame, c: Any, labels: pd.Series, names: list[str]) -> pd.Series:
     """The class of each row of a class table. A column that names them is taken out of it."""
-    seen, found = list(labels.unique()), take(table, "label")
+    refuse_transposed(table, labels)
+    seen = list(labels.unique())
+    found = take(table, "label")
     if found is None and (table.index.name or not table.index.equals(pd.RangeIndex(len(table)))):
         found = table.index.to_series()
     keys = set(map(column_key, seen))
-    if found is None and not keys <= {"0", "1", *TRUTH}:  # any concept would seem to name those
+    if found is None:
         naming = [n for n, cells in table.items() if keys <= set(map(column_key, as_text(cells)))]
+        if keys <= {"0", "1", *TRUTH}:  # any concept would seem to name those, so we go by its name
+            naming = [name for name in naming if re.search(CLASS_COLUMN, name)]
         found = table.pop(naming[0]) if naming else None
     if found is not None:
         found = _column(found, "c")
@@ -254,6 +288,10 @@ class Stream:
 
 def _input_of(sample: Any) -> Any:
     """A sample is usually (input, label), but a list of numbers is one input."""
+    if isinstance(sample, Mapping):
+        raise InputError(
+            f"Each sample of x is a dict of {listed(sample)}. Make it the input alone."
+        )
     is_a_row = isinstance(sample, list) and all(map(np.isscalar, sample))
     return sample[0] if isinstance(sample, tuple | list) and not is_a_row else sample
 

@@ -23,9 +23,15 @@ from cmlib.storage import digest
 
 # The labels, and the other columns. The index names each row's line.
 Table = tuple[pd.Series, pd.DataFrame]
-SPLIT_NAMES = {name: name for name in SPLITS}
-SPLIT_NAMES |= {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
-TOLERATED = 0.1  # the share of held-out samples that may be of new classes, or training samples
+SPLIT_NAMES = {name: name for name in SPLITS} | {"training": "train", "testing": "test"}
+SPLIT_NAMES |= dict.fromkeys(["valid", "validation", "dev", "development"], "val")
+# What public tables call a split that is not in our words: is_train, set, kfold, and so on
+SPLIT_COLUMN = (
+    r"(.* )?(train\w*|\w*split|k?fold|partition|holdout|held ?out)( .*)?"
+    r"|((is|in|for|use|used|data|eval) ?)*(test|val|valid|dev|eval|set|subset)(ing|ation)?"
+    r"( ?(set|flag|id|name|type|image|img|sample))*"
+)
+TOLERATED = 0.1  # the fraction of held-out samples that may have a class or value that is new
 
 
 def annotate(
@@ -49,7 +55,8 @@ def annotate(
 
     n_words = Counter(concepts.group_of(name) for name in fixed if name not in per_class)
     for name in per_class:
-        if not choice and n_words[name] == len(per_class) >= 3:
+        named = ~concepts.is_missing(concepts.as_text(per_class[name]))
+        if not choice and n_words[name] >= max(3, 0.9 * named.sum()):
             raise InputError(
                 f"The class table's column {name!r} has another word for each class, so as a concept "
                 "it gives the label away. Remove it, or say what to use with concepts= or --concepts."
@@ -83,9 +90,31 @@ def _check_labels(labels: pd.Series, declared: list[str]) -> None:
         raise InputError(f"The only class is {labels.iloc[0]!r}, so there is nothing to predict.")
     if (alike := names[names.str.lower().duplicated(keep=False)]).size:
         raise InputError(f"The labels {listed(alike)} differ only in letter case. Rename them.")
-    measured = len(names) >= len(labels) / 2 or (numbers % 1 > 0).any()
+    are_ids = numbers.max() <= len(names) < len(labels) / 2  # as numbered classes are
+    measured = (len(names) > len(labels) / 4 and not are_ids) or (numbers % 1 > 0).any()
     if numbers.notna().all() and len(names) > 20 and measured:
         raise InputError("The labels look like regression targets. Cut them into named ranges.")
+
+
+def refuse_hidden_split(unread: pd.DataFrame) -> None:
+    """We would draw a split of our own, and train on samples that the user has held out."""
+    for name, column in unread.items():
+        cells = set(concepts.as_text(column).str.lower())
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_\d]+", " ", str(name)).strip().lower()
+        holds_our_words = {"train", "training"} & cells or len(SPLIT_NAMES.keys() & cells) > 1
+        if 1 < len(cells) <= 20 and (holds_our_words or re.fullmatch(SPLIT_COLUMN, words)):
+            raise InputError(
+                f"The column {name!r} seems to hold a split, with {listed(sorted(cells))}. Write it "
+                "as train, val and test, in a column called split or in make_dataset's split=. If it "
+                "is no split, remove it."
+            )
+
+
+def refuse_transposed(class_table: pd.DataFrame, labels: pd.Series) -> None:
+    if set(labels) <= set(class_table):
+        raise InputError(
+            "The class table has a column for each class. Transpose it: each needs a row."
+        )
 
 
 def read_marks(cells: pd.Series) -> np.ndarray:
@@ -133,7 +162,8 @@ def draw_split(marks: np.ndarray, y: np.ndarray, seed: int, inputs: Iterable[obj
     marked = dict(zip(twins[marks != ""], marks[marks != ""], strict=True))
     marks = np.array([mark or marked.get(t, "") for mark, t in zip(marks, twins, strict=True)])
     # One row draws for all its twins. A row that the user held out stays where it is.
-    family = pd.factorize(np.where(np.isin(marks, ("val", "test")), ~np.arange(len(y)), twins))[0]
+    alone = len(y) + np.arange(len(y))  # ids that no twins have
+    family = pd.factorize(np.where(np.isin(marks, ("val", "test")), alone, twins))[0]
     firsts = np.unique(family, return_index=True)[1]
     split = complete_split(marks[firsts], y[firsts], seed)[family]
     if empty := [name for name in SPLITS if name not in split]:
@@ -185,20 +215,10 @@ def checked(data: Dataset) -> Dataset:
         classes = [data.class_names[y] for y in held.y[new_class].unique()]
         if new := listed([*classes, *names[new_value.any(0).numpy()]]):
             problem = f"No training sample has {new}. Is a name spelt in two ways?"
-            if max(new_class.sum(), *new_value.sum(0)) > max(2, TOLERATED * len(held)):
+            in_each_group = [new_value[:, part].any(1).sum() for part in data.groups.values()]
+            if max(new_class.sum(), *in_each_group) > max(2, TOLERATED * len(held)):
                 raise InputError(f"{problem} Mend it, or mark some of those samples train.")
             warnings.warn(problem, stacklevel=3)
-
-    if isinstance(x := data.train.x, torch.Tensor):
-        seen = {hash(row.tobytes()) for row in x.numpy()}
-        copies = sum(hash(row.tobytes()) in seen for row in data.test.x.numpy())
-        many = len(seen) >= 10 and copies >= max(2, TOLERATED * len(data.test))
-        # Counts and codes can agree by chance. Pictures and measurements do not.
-        if many and (x.dim() > 2 or len(x[x.frac() != 0].unique()) >= min(100, len(seen))):
-            raise InputError(
-                f"{copies} of the {len(data.test)} test samples are copies of training samples, "
-                "which would flatter every result. Mark copies alike, or leave the split to us."
-            )
     return data
 
 

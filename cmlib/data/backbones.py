@@ -96,11 +96,12 @@ def load_backbone(name: str, pretrained: bool = True) -> Backbone:
         )
     with explained(f"Cannot get the pretrained weights of {name}", Exception):  # of many kinds
         if name == "dinov2-small":
-            from transformers import AutoModel
+            from transformers import Dinov2Config, Dinov2Model
 
-            source = "facebook/dinov2-small"
-            transformer = AutoModel.from_pretrained(source, revision=REVISIONS[source])
-            return Backbone(ClassToken(transformer))
+            if not pretrained:
+                shape = Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
+                return Backbone(ClassToken(Dinov2Model(shape)))
+            return Backbone(ClassToken(_from_pretrained(Dinov2Model, "facebook/dinov2-small")))
         if name == PAPER_BACKBONE:
             network = torchvision.models.resnet18()
             network.fc = nn.Identity()
@@ -125,7 +126,17 @@ def load_text_encoder(name: str) -> tuple[Any, Any]:
     from transformers import AutoModel, AutoTokenizer, logging  # slow to import
 
     logging.disable_progress_bar()
-    source, revision = text_source(name), REVISIONS.get(text_source(name), "main")
     with explained(f"Cannot get the sentence encoder {name!r}", Exception):
-        tokenizer = AutoTokenizer.from_pretrained(source, revision=revision)
-        return tokenizer, AutoModel.from_pretrained(source, revision=revision)
+        tokenizer = _from_pretrained(AutoTokenizer, text_source(name))
+        return tokenizer, _from_pretrained(AutoModel, text_source(name))
+
+
+def _from_pretrained(kind: Any, source: str) -> Any:
+    """Given a hub name, transformers asks the hub even for a model that it has cached."""
+    from huggingface_hub import try_to_load_from_cache
+
+    revision = REVISIONS.get(source, "main")
+    if not Path(source).is_dir():
+        weights = try_to_load_from_cache(source, "model.safetensors", revision=revision)
+        source = str(Path(weights).parent) if isinstance(weights, str) else source
+    return kind.from_pretrained(source, revision=revision)

@@ -13,6 +13,11 @@ from cmlib.errors import InputError, listed, unknown
 TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 MISSING = {"", "?", ".", "-", "--", "–", "—", "na", "n/a", "n.a.", "nan", "null", "no majority"}
 MISSING |= {"<na>", "\\n", "#n/a", "#null!", "#value!", "#div/0!"}  # as programs export a gap
+# A class may have one of these names, but a concept's value never does.
+NO_VALUE = (
+    r"not[ _-]?(available|applicable|recorded|reported|assessed|specified|provided|annotated|labell?ed)"
+    r"|unavailable|unlabell?ed|unannotated|no[ _-]?data|missing[ _-](value|data|label)"
+)
 MINUS_ONE, ZERO = (-1, "-1", "-1.0", "-1,0"), (0, "0", "0.0", "0,0")
 UNSURE = 'Write 0 for absent. For "unsure" or "missing", leave the cell empty.'
 MAX_VALUES = 100  # a column with more different words than this is free text, or an id
@@ -116,14 +121,14 @@ def _read_column(name: str, column: pd.Series) -> pd.DataFrame:
         return _degrees(name, column.astype(float))
     cells = as_text(column)
     cells = cells.map({cell: column_key(cell) for cell in cells.unique()})
-    cells = cells.mask(is_missing(cells))
+    cells = cells.mask(is_missing(cells) | cells.str.fullmatch(NO_VALUE))
     numbers = {cell: _number(cell) for cell in cells.dropna().unique()}
     words = [cell for cell, number in numbers.items() if number is None]
     if not words:
         values = cells.map(numbers).astype(float)
-        if column.dtype != "category" or not values.abs().gt(1).any():
+        if column.dtype != "category" or values.dropna().abs().isin([0, 1]).all():
             return _degrees(name, values)
-        cells = cells.str.removesuffix(".0")  # ratings, such as 1 to 5
+        cells = cells.str.removesuffix(".0")  # a category's numbers are its values, as 1 to 5 are
     elif len(TRUTH.keys() & numbers) > 1 or numbers.keys() - {*words, *TRUTH, "none"}:
         raise InputError(
             f"{(cells == words[0]).idxmax()}: {name} is {words[0]!r}, but other rows hold numbers, "

@@ -95,7 +95,8 @@ class Dataset:
     @property
     def membership(self) -> Tensor:
         """The groups as a boolean matrix (groups, k): a row is an intervention mask."""
-        return torch.tensor([[group_of(n) == g for n in self.concept_names] for g in self.groups])
+        codes = torch.tensor(pd.Series(map(group_of, self.concept_names)).factorize()[0])
+        return codes.unique()[:, None] == codes
 
     @property
     def fingerprint(self) -> str:

@@ -65,16 +65,19 @@ def load_folder(
     labels, marks, table = _read_samples(files, label)
     photos = _photos(table, marks, folder, image, needs_photos)
     class_file = folder / CLASS_TABLE
-    class_table = _read_table(class_file, label, "label") if class_file.exists() else None
+    class_table = None
+    if class_file.exists():
+        per_class = _read_table(class_file, label, "label")
+        assembly.refuse_transposed(per_class, labels)
+        class_table = _labelled(per_class, class_file, label, "label")
     read = list(chosen_columns(choice, list(table))) if choice else [n for n in table if "::" in n]
     if (lacking := table[read].isna()).any(axis=None):
         place, column = lacking.stack().idxmax()
         raise InputError(f"{place}: this table lacks the column {column!r}, which another has.")
     c, y = assembly.annotate((labels, table if choice else table[read]), class_table, choice)
     unread = table.drop(columns=read)
-    for name, cells in unread.items():
-        if not any(marks) and len(SPLIT_NAMES.keys() & set(cells.str.lower())) > 1:
-            raise InputError(f"The column {name!r} holds a split. Call it split, or remove it.")
+    if not any(marks):
+        assembly.refuse_hidden_split(unread)
     if c.empty:
         raise InputError(
             f"{folder} has no concepts. Its other columns are {listed(unread, 40)}. Choose some that "
@@ -106,7 +109,9 @@ def load_folder(
 
 def _read_samples(files: dict[Path, str], label: str) -> tuple[pd.Series, np.ndarray, pd.DataFrame]:
     """The tables as one: its labels, its marks of the split, and its other columns."""
-    labels, tables = zip(*(_read_table(file, label) for file in files), strict=True)
+    labels, tables = zip(
+        *(_labelled(_read_table(file, label), file, label) for file in files), strict=True
+    )
     spelling = {column_key(name): name for name in tables[0]}  # it may differ between the tables
     for own in tables[1:]:
         own.columns = [n if n in tables[0] else spelling.get(column_key(n), n) for n in own]
@@ -148,18 +153,24 @@ def _stored_features(path: Path, n_samples: int) -> Any:
     return read_inputs(x, path)
 
 
-def _read_table(path: Path, *label: str) -> Table:
-    """A CSV file as text: the column of labels, by the first name that it has, and the others."""
-    lines, keys = _lines(path), set(map(column_key, label))
+def _read_table(path: Path, *label: str) -> pd.DataFrame:
+    """A CSV file as text. `label` are the names that its column of labels may have."""
+    lines = _lines(path)
+    keys = set(map(column_key, label))
     # The header is the widest of the first lines that name the labels. A title may stand above it.
-    tries = [(line.split(d), n, d) for n, line in enumerate(lines[:40]) for d in ",;\t|"]
-    found = [t for t in tries if keys & {column_key(cell.strip(' "\n')) for cell in t[0]}]
-    _, start, delimiter = max(found or tries, key=lambda t: len(t[0]))
+    tries = {(n, d): line.split(d) for n, line in enumerate(lines[:40]) for d in ",;\t|"}
+    found = [t for t, cells in tries.items() if keys & {column_key(c.strip(' "\n')) for c in cells}]
+    start, delimiter = max(found or tries, key=lambda each: len(tries[each]))
     rows = _rows(path, lines, start, delimiter)
     header = next(iter(rows.values()), [])
     rows = {place: row for place, row in rows.items() if row != header}  # joined files repeat it
     if not rows:
         raise InputError(f"{path} is empty, or has only a header.")
+    if found and any(header[(widest := max(map(len, rows.values()))) :]):
+        raise InputError(
+            f"{path} has {len(header)} names in its header, but no row has more than {widest} cells, "
+            "so we cannot tell which column each name is for. Remove the name that has no column."
+        )
     for place, row in rows.items():
         if any(row[len(header) :]) and found:
             raise InputError(f"{place}: {len(row)} cells under {len(header)} columns.")
@@ -170,11 +181,16 @@ def _read_table(path: Path, *label: str) -> Table:
     # pandas calls a column without a name `Unnamed: 0`, and saves it so.
     table = table.loc[:, [not re.fullmatch(r"(?i)|unnamed: [\d.]+", name) for name in names]]
     refuse_repeats(table, f"The header of {path}")
+    return table
+
+
+def _labelled(table: pd.DataFrame, path: Path, *label: str) -> Table:
+    """The column of labels, by the first of these names that the table has, and the other columns."""
     for name in label:
         if (labels := take(table, name)) is not None:
             return labels, table
     raise InputError(
-        f"{path} has no {label[0]!r} column. Its columns are {listed(names, 40)}. "
+        f"{path} has no {label[0]!r} column. Its columns are {listed(table, 40)}. "
         "Name the column of classes with label= or --label."
     )
 

@@ -5,6 +5,7 @@ import uuid
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,9 @@ from cmlib.data.concepts import as_choice, choose
 from cmlib.data.dataset import Dataset
 from cmlib.data.features import with_images
 from cmlib.data.folder import find_samples, load_folder
-from cmlib.errors import InputError
+from cmlib.errors import InputError, check_flags
 from cmlib.progress import progress
-from cmlib.storage import cache_dir, locked, writing
+from cmlib.storage import cache_dir, cached
 
 BUILT_IN: dict[str, Callable[..., Dataset]] = {"aviary": aviary.aviary, "digits": digits.digits}
 TRIES = 3
@@ -50,6 +51,7 @@ def load_dataset(
     `concepts` names the concepts or groups to use, and `label` and `image` a folder's columns of
     classes and photos, if they are called something else.
     """
+    check_flags(crop=crop, images=images, centre_crop=centre_crop == "auto" or centre_crop)
     if images and not (isinstance(image_size, int) and 16 <= image_size <= 2048):
         raise InputError(f"image_size must be a whole number from 16 to 2048, not {image_size!r}.")
     choice, path = as_choice(concepts), Path(source).expanduser()
@@ -88,19 +90,17 @@ def load_dataset(
 
 def _published(source: Any) -> Any:
     """Read the archive of `source`, the module cub or cebab. It is fetched if absent or damaged."""
-    with locked(archive := cache_dir() / source.ARCHIVE):
-        if archive.exists():
-            try:
-                return source.read(archive)
-            except InputError:
-                if not archive.is_file() or pooch.file_hash(str(archive)) == source.SHA256:
-                    raise  # another download would not help
-            # Someone may have put it there by hand, so it is not ours to delete.
-            aside = archive.rename(f"{archive}.unreadable-{uuid.uuid4().hex[:8]}")
-            warnings.warn(f"{archive.name} is fetched again. The old one is {aside}.", stacklevel=3)
-        with writing(archive) as scratch:
-            _download(source, scratch)
-        return source.read(archive)
+    archive = cache_dir() / source.ARCHIVE
+    if archive.exists():
+        try:
+            return source.read(archive)
+        except InputError:
+            if not archive.is_file() or pooch.file_hash(str(archive)) == source.SHA256:
+                raise  # another download would not help
+        # Someone may have put it there by hand, so it is not ours to delete.
+        aside = archive.rename(f"{archive}.unreadable-{uuid.uuid4().hex[:8]}")
+        warnings.warn(f"{archive.name} is fetched again. The old one is {aside}.", stacklevel=3)
+    return source.read(cached(archive, partial(_download, source), Path))
 
 
 def _download(source: Any, file: Path) -> None:

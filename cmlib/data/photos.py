@@ -3,14 +3,16 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from cmlib.errors import InputError
-from cmlib.storage import digest
+from cmlib.storage import cache_dir, cached, digest
 
+CHANGES = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns")
 UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 
@@ -35,7 +37,8 @@ class Album(tuple[Photo, ...]):
     """The photos of one split. Calling it with a sample's index opens that photo."""
 
     def __call__(self, index: int) -> Image.Image:
-        return self[index].open()
+        with reading([self[index]]):
+            return self[index].open()
 
 
 def upright(image: Image.Image) -> Image.Image:
@@ -75,16 +78,22 @@ def middle(image: Image.Image, size: Sequence[int]) -> np.ndarray:
 
 
 def contents(photos: Sequence[Photo]) -> list[str]:
-    return [digest(photo.path.read_bytes(), photo.box) for photo in photos]
+    """A hash of each photo. A file is read again only if the system says that it has changed."""
+
+    def read(file: Path) -> None:
+        np.save(file, [digest(photo.path.read_bytes(), photo.box) for photo in photos])
+
+    changes = [(photo, CHANGES(photo.path.stat())) for photo in photos]
+    return cached(cache_dir() / "features" / f"{digest(changes)}.npy", read, np.load).tolist()
 
 
 @contextmanager
 def reading(photos: Sequence[Photo]) -> Iterator[None]:
-    """If one photo cannot be opened, list all that cannot, so that one round fixes them."""
+    """If one photo cannot be opened, count all that cannot, and list the first few."""
     try:
         yield
     except UNREADABLE as first:
-        if isinstance(first, InputError) and not isinstance(first.__cause__, OSError):
+        if isinstance(first, InputError) and not isinstance(first.__cause__, UNREADABLE):
             raise
         problems = []
         for photo in photos:
@@ -95,4 +104,6 @@ def reading(photos: Sequence[Photo]) -> Iterator[None]:
         if not problems:
             raise
         count = f"{len(problems)} of {len(photos)}"
-        raise InputError("\n".join([f"Cannot read {count} images:", *problems])) from first
+        raise InputError(
+            "\n".join([f"Cannot read {count} images, such as:", *problems[:10]])
+        ) from first

@@ -3,6 +3,7 @@
 import itertools
 import re
 import textwrap
+from collections.abc import Mapping
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -61,19 +62,29 @@ def reference(ax: Axes, value: float | None, name: str, dashes: str = "--") -> N
 
 
 def lines(
-    ax: Axes, table: pd.DataFrame, x: str, y: str, by: str = "model", scale: float = 100, **own: Any
+    ax: Axes,
+    table: pd.DataFrame,
+    x: str,
+    y: str,
+    scale: float = 100,
+    labels: Mapping[str, str] = {},
+    **own: Any,
 ) -> None:
-    """A line of means for each value of `by`, in a band of ± one standard deviation.
+    """A line of means for each model, in a band of ± one standard deviation.
 
-    No two get the same colour, as long as colours last. `own` overrides the look of every line.
+    No two get the same colour, as long as colours last. `labels` replaces the usual names, and
+    `own` overrides the look of every line.
     """
-    reserved = {LOOKS[name][1] for name in table[by].unique() if name in LOOKS}
+    reserved = {LOOKS[name][1] for name in table["model"].unique() if name in LOOKS}
     spare = itertools.cycle([colour for colour in CYCLE + MORE_COLOURS if colour not in reserved])
-    for position, (name, rows) in enumerate(table.groupby(by, sort=False)):
+    for position, (name, rows) in enumerate(table.groupby("model", sort=False)):
         look = style(str(name), position)
         if name not in LOOKS or look["color"] not in reserved:
             look["color"] = next(spare)
         reserved.discard(look["color"])
+        look["label"] = labels.get(name, look["label"])
+        if look["label"].startswith("_"):  # a legend would leave it out
+            look["label"] = f" {look['label']}"
         if plt.rcParams["text.parse_math"]:  # as in a user's own style
             look["label"] = look["label"].replace("$", r"\$")
         sns.lineplot(

@@ -30,6 +30,9 @@ class InterventionExplorer(views.BaseExplorer):
         self.for_the_site = partial(views.site_answers, scene)
         self._open = data.pictures.get(split)
         self._texts = data.about[split]["text"].tolist() if split in data.about else []
+        # papermill and nbconvert store a widget's state in the notebook, which CI may then upload.
+        if views.is_unattended() and not data.is_built_in:
+            self._open, self._texts = None, []
         self._moving = False  # True while the code, and not the user, moves the sliders
         self._values = torch.full((len(scene.concept_names),), torch.nan)
 
@@ -130,7 +133,7 @@ class InterventionExplorer(views.BaseExplorer):
         self.readings = {name: scene.read(name, index, self._values) for name in scene.models}
         self._rows = {name: views.panel_rows(scene, index, r) for name, r in self.readings.items()}
         for name, rows in self._rows.items():
-            self.panels[name].value = views.panel(name, rows)
+            self.panels[name].value = views.panel(scene.labels[name], rows)
 
     def picture(self) -> bytes:
         return views.png(views.still(self.scene, self.sample.value, self._rows))

@@ -1,6 +1,10 @@
 """Each model's name, colour and marker, which are the same in every chapter."""
 
+from operator import attrgetter
 from typing import Any
+
+from cmlib.training.checks import card_of
+from cmlib.training.recipes import PRESETS
 
 GREY = "#555555"
 CYCLE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", GREY)
@@ -59,17 +63,22 @@ def label(model: str) -> str:
     return LOOKS[model][0] if model in LOOKS else model
 
 
+def label_of(name: str, model: object) -> str:
+    """A user's name for a model stays as it is, unless the model is the preset of that name."""
+    recipe, preset = getattr(card_of(model), "recipe", None), PRESETS.get(name)
+    defining = attrgetter("model", "lambda_int", "randint")
+    is_ours = recipe and preset and type(model).__module__.startswith("cmlib.")
+    return label(name) if is_ours and defining(recipe) == defining(preset) else name
+
+
 def style(name: str, position: int = 0) -> dict[str, Any]:
     """The label, colour and marker of a model, or spare ones for the series at `position`."""
-    shown = f" {name}" if name.startswith("_") else name  # or a legend would leave it out
     laps, place = divmod(position, len(CYCLE))
-    spare = shown, CYCLE[place], MARKERS[(place + laps) % len(MARKERS)]
+    spare = name, CYCLE[place], MARKERS[(place + laps) % len(MARKERS)]
     return dict(zip(("label", "color", "marker"), LOOKS.get(name, spare), strict=True))
 
 
 def short(name: str) -> str:
-    """The name of a concept, a class or a model, fit for an axis."""
-    if name in LOOKS:
-        return label(name)
+    """The name of a concept or a class, fit for an axis."""
     name = name.removeprefix("concept::").removeprefix("has_").replace("::", ": ").replace("_", " ")
     return name if len(name) <= 30 else name[:29] + "…"

@@ -9,6 +9,7 @@ from torch import Tensor
 from cmlib.core.evaluation import encode_all
 from cmlib.core.interface import ConceptModel, class_logits
 from cmlib.data.dataset import Dataset
+from cmlib.display.palette import label_of
 from cmlib.errors import InputError
 from cmlib.training.building import copy_of
 from cmlib.training.checks import check_model
@@ -34,6 +35,7 @@ class Scene:
         for model in models.values():
             check_model(model, data)
         self.models = {name: copy_of(model).eval() for name, model in models.items()}
+        self.labels = {name: label_of(name, model) for name, model in models.items()}
         self.concept_names, self.class_names = list(data.concept_names), list(data.class_names)
         samples = data.split(split)
         # A saved notebook gets passed around, so it may hold our drawings, but no photo or text.

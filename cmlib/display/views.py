@@ -73,6 +73,12 @@ class BaseExplorer:
             display(live, {"text/html": ASLEEP}, still, raw=True)
 
 
+def is_unattended() -> bool:
+    """Whether a program runs this notebook. It asks for no input, where a person's Jupyter does."""
+    kernel = getattr(get_ipython(), "kernel", None)
+    return kernel is not None and not kernel.get_parent()["content"].get("allow_stdin", True)
+
+
 def as_text(text: str) -> str:
     """HTML that shows a user's text as it is. In a span of its own, a $ cannot start a formula."""
     return escape(text).replace("$", "<span>$</span>")
@@ -123,7 +129,7 @@ def panel(name: str, rows: list[Row]) -> str:
         for text, number, length, colour in rows
     )
     style = "line-height:20px;max-height:211px;overflow-y:auto"  # ten rows
-    return f'<b>{clipped(palette.label(name))}</b><div class="classes" style="{style}">{bars}</div>'
+    return f'<b>{clipped(name)}</b><div class="classes" style="{style}">{bars}</div>'
 
 
 def still(scene: Scene, index: int, panels: Mapping[str, list[Row]]) -> Figure:
@@ -138,7 +144,7 @@ def still(scene: Scene, index: int, panels: Mapping[str, list[Row]]) -> Figure:
     for ax, (name, rows) in zip(others, panels.items(), strict=True):
         ax.axis("off")
         ax.set(xlim=(0, 1.05), ylim=(9.5, -0.5))
-        ax.set_title(palette.label(name), loc="left", size=10, weight="bold", parse_math=False)
+        ax.set_title(scene.labels[name], loc="left", size=10, weight="bold", parse_math=False)
         for row, (text, number, length, colour) in enumerate(rows[:10]):
             text = text if len(text) <= 31 else text[:30] + "…"
             ax.barh(row, length, color=colour, alpha=0.4)
@@ -171,7 +177,7 @@ def site_answers(scene: Scene) -> dict[str, Any] | None:
             }
         )
     return {
-        "models": [palette.label(name) for name in scene.models],
+        "models": list(scene.labels.values()),
         "concepts": [palette.short(name) for name in scene.concept_names],
         "classes": scene.class_names,
         "samples": samples,

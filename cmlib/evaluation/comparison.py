@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch.nn import Module
 from cmlib.core.interface import ConceptModel
 from cmlib.data.dataset import Dataset
 from cmlib.display import palette
-from cmlib.errors import InputError, unknown
+from cmlib.errors import MOST_REPEATS, InputError, check_flags, unknown
 from cmlib.evaluation import latex
 from cmlib.measures.curves import labelled_split
 from cmlib.measures.estimates import UNKNOWN
@@ -20,6 +21,7 @@ from cmlib.measures.scorecard import Scorecard
 from cmlib.training.checks import card_of, check_model
 from cmlib.training.jobs import Job
 from cmlib.training.recipes import Recipe, as_recipe
+from cmlib.training.seen import check_unseen
 from cmlib.training.sweeps import Key, for_each_seed, train_all
 
 Fits = dict[Key, ConceptModel]  # by name and seed
@@ -49,6 +51,10 @@ class Comparison:
     ceiling: float | None
     split: str = "test"  # the one that they were scored on
 
+    @property
+    def _labels(self) -> dict[str, str]:
+        return {name: palette.label_of(name, model) for (name, _), model in self.models.items()}
+
     def summary(self, columns: Chosen | None = None) -> pd.DataFrame:
         """Mean ± standard deviation over the seeds, with rates as percentages."""
         table = {}
@@ -57,7 +63,7 @@ class Comparison:
                 raise unknown("column", name, self.results)
             heading = columns[name] if isinstance(columns, Mapping) else PERCENTAGES.get(name, name)
             table[heading] = self.results.groupby("model", sort=False)[name].agg(_cell, name)
-        return pd.DataFrame(table).rename(index=palette.label).rename_axis(None)
+        return pd.DataFrame(table).rename(index=self._labels).rename_axis(None)
 
     def plot(self, title: str = "", ax: Any = None) -> Any:
         """The figure of the curves: a new one in our style, or that of `ax` in your own."""
@@ -68,11 +74,13 @@ class Comparison:
         with plt.rc_context():
             if ax is None:
                 charts.use_style()
-                figure = charts.curves(self.curves, self.ceiling, title)
+                figure = charts.curves(self.curves, self.ceiling, title, labels=self._labels)
                 figure.draw_without_rendering()  # ticks are made late, and would miss the style
                 plt.close(figure)  # or a notebook would show it twice
             else:
-                figure = charts.curves(self.curves, self.ceiling, title, ax, color=None)
+                figure = charts.curves(
+                    self.curves, self.ceiling, title, ax, labels=self._labels, color=None
+                )
                 ax.autoscale(axis="y")
                 ax.legend()
         (ax or figure.axes[0]).set_ylabel(f"{AXIS_NAMES[self.split]} accuracy (%)")
@@ -124,7 +132,10 @@ def compare(
     time. A list of trained models, one for each seed, is scored as it is.
     """
     # Data that cannot be scored is refused before anything is trained.
+    check_flags(measures=measures)
     labelled_split(data, split)
+    if not all(map(_are_trained, methods.values() if isinstance(methods, Mapping) else [])):
+        check_unseen(Module(), data, split)
     if measures:
         measurable_rows(data, HELD_OUT if split == "test" else [split])
 
@@ -185,15 +196,22 @@ def each_fit(
 ) -> Iterator[tuple[Key, ConceptModel]]:
     """Every method's model for every seed, as soon as it is trained."""
     given = range(int(seeds)) if isinstance(seeds, Integral) else seeds
-    chosen = list(dict.fromkeys(given)) if isinstance(given, Iterable) else []
-    if not chosen or not all(isinstance(seed, Integral) for seed in chosen):
-        raise InputError(f"seeds must be a count or a list, such as 3 or [42], not {seeds!r}.")
+    chosen = (
+        list(dict.fromkeys(islice(given, MOST_REPEATS + 1))) if isinstance(given, Iterable) else []
+    )
+    if not 0 < len(chosen) <= MOST_REPEATS or not all(
+        isinstance(each, Integral) for each in chosen
+    ):
+        raise InputError(
+            f"seeds must be a count or a list, such as 3 or [42], of at most {MOST_REPEATS:,} seeds, "
+            f"not {seeds!r:.80}."
+        )
     if not isinstance(methods, Mapping) or not methods:
         raise InputError("Give compare a dict with at least one name and method.")
     trained = {}
     jobs = {}
     for name, method in methods.items():
-        if isinstance(method, list | tuple) and method and isinstance(method[-1], Module):
+        if _are_trained(method):
             own_seeds = chosen[: len(method)] if len(method) <= len(chosen) else range(len(method))
             for seed, model in zip(own_seeds, method, strict=True):
                 check_model(model, data)
@@ -202,6 +220,10 @@ def each_fit(
             jobs[str(name)] = as_job(method, data)
     yield from trained.items()
     yield from train_all(for_each_seed(jobs, [*map(int, chosen)], device))
+
+
+def _are_trained(method: Any) -> bool:
+    return isinstance(method, list | tuple) and bool(method) and isinstance(method[-1], Module)
 
 
 def as_job(method: Any, data: Dataset) -> Job:

@@ -149,51 +149,62 @@ def _read_corrections(corrections: Any, n: int, index: pd.Index | None, card: Ca
                 raise InputError("The index of the corrections must say which input each is for.")
             corrections = corrections.reindex(index)  # an input with no row is left alone
         corrections = corrections.to_dict("records")
+    vocabulary = _Vocabulary(card)
     if not isinstance(corrections, list | tuple):
-        return _values(corrections, card).expand(n, -1)
+        return vocabulary.values(corrections).expand(n, -1)
     if len(corrections) != n:
         raise InputError(f"There are {len(corrections)} sets of corrections for {n} inputs.")
-    return torch.stack([_values(said, card) for said in corrections])
+    return torch.stack([vocabulary.values(said) for said in corrections])
 
 
-def _values(said: Any, card: Card) -> Tensor:
-    if not isinstance(said, Named | None):
-        raise InputError('corrections must be a dict, such as {"crest": 1}, or a list of them.')
-    names = [name.removeprefix("concept::") for name in card.concept_names]
-    known = dict.fromkeys([*names, *map(group_of, card.concept_names)])
-    found: dict[str, float] = {}
-    for given, value in () if said is None else said.items():
-        if (name := str(given).removeprefix("concept::")) not in known:
-            raise unknown("concept", given, known)
-        value = value.tolist() if hasattr(value, "tolist") else value  # a tensor or an array
-        if pd.api.types.is_scalar(value) and pd.isna(value):
-            continue  # an empty cell corrects nothing
-        for concept, degree in _settings(name, value, names, card.exclusive_groups).items():
-            if found.setdefault(concept, degree) != degree:
-                raise InputError(f"These corrections contradict each other about {concept!r}.")
-    return torch.tensor([found.get(name, torch.nan) for name in names])
+class _Vocabulary:
+    """The names of concepts, groups and values that a correction may use."""
 
+    def __init__(self, card: Card) -> None:
+        self.concepts = dict.fromkeys(name.removeprefix("concept::") for name in card.concept_names)
+        self.exclusive = set(card.exclusive_groups)
+        self.groups: dict[str, dict[str, str]] = {}  # each one's concepts, by their values
+        for name in self.concepts:
+            self.groups.setdefault(group_of(name), {})[name.partition("::")[2]] = name
 
-def _settings(name: str, value: Any, names: list[str], exclusive: list[str]) -> dict[str, float]:
-    """{"crest": 1} sets one concept. {"size": "small"} names a value, and so sets its whole group.
+    def values(self, said: Any) -> Tensor:
+        if not isinstance(said, Named | None):
+            raise InputError('corrections must be a dict, such as {"crest": 1}, or a list of them.')
+        found: dict[str, float] = {}
+        for given, value in () if said is None else said.items():
+            name = str(given).removeprefix("concept::")
+            if name not in self.concepts and name not in self.groups:
+                raise unknown("concept", given, self.concepts | self.groups)
+            value = value.tolist() if hasattr(value, "tolist") else value  # a tensor or an array
+            if pd.api.types.is_scalar(value) and pd.isna(value):
+                continue  # an empty cell corrects nothing
+            for concept, degree in self._settings(name, value).items():
+                if found.setdefault(concept, degree) != degree:
+                    raise InputError(f"These corrections contradict each other about {concept!r}.")
+        return torch.tensor([found.get(name, torch.nan) for name in self.concepts])
 
-    So does a list of values, and so does {"size::small": 1} if only one size can hold.
-    """
-    if name in names:
-        degree = TRUTH.get(_spelling(value), value)
-        if not isinstance(degree, Real) or not 0 <= float(degree) <= 1:
-            raise InputError(f"{name} must be a number from 0 to 1, or yes or no, not {value!r}.")
-        if degree != 1 or group_of(name) not in exclusive:
-            return {name: float(degree)}
-        name, _, value = name.partition("::")
-    members = {each.partition("::")[2]: each for each in names if group_of(each) == name}
-    several = value if isinstance(value, list | tuple | set) else [value]
-    chosen = {str(each) if str(each) in members else _spelling(each) for each in several}
-    if strangers := chosen - set(members):
-        raise unknown(f"value of {name}", strangers.pop(), members)
-    if len(chosen) > 1 and name in exclusive:
-        raise InputError(f"{name} can have only one value, not {listed(sorted(chosen))}.")
-    return {concept: float(word in chosen) for word, concept in members.items()}
+    def _settings(self, name: str, value: Any) -> dict[str, float]:
+        """{"crest": 1} sets one concept. {"size": "small"} names a value, and so sets its group.
+
+        So does a list of values, and so does {"size::small": 1} if only one size can hold.
+        """
+        if name in self.concepts:
+            degree = TRUTH.get(_spelling(value), value)
+            if not isinstance(degree, Real) or not 0 <= float(degree) <= 1:
+                raise InputError(
+                    f"{name} must be a number from 0 to 1, or yes or no, not {value!r}."
+                )
+            if degree != 1 or group_of(name) not in self.exclusive:
+                return {name: float(degree)}
+            name, _, value = name.partition("::")
+        members = self.groups[name]
+        several = value if isinstance(value, list | tuple | set) else [value]
+        chosen = {str(each) if str(each) in members else _spelling(each) for each in several}
+        if strangers := chosen - set(members):
+            raise unknown(f"value of {name}", strangers.pop(), members)
+        if len(chosen) > 1 and name in self.exclusive:
+            raise InputError(f"{name} can have only one value, not {listed(sorted(chosen))}.")
+        return {concept: float(word in chosen) for word, concept in members.items()}
 
 
 def _spelling(word: object) -> str:

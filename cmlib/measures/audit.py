@@ -24,6 +24,7 @@ from cmlib.training.checks import check_model, is_random
 PASSES_OF_F = 1e9  # samples × classes × groups: with more, the curve is drawn from a sample
 # A probe's cost grows with samples × classes, and one is fitted for every concept or group.
 ONE_PROBE, ALL_PROBES = 6e6, 3e8
+PARTNERS = 112  # concepts that each slot is probed for, at most
 FEW_CLASSES, FEW_ROWS, FEW_GROUPS, PER_CLASS = 200, 1800, 3, 4
 
 
@@ -36,6 +37,11 @@ def audit(
     wrapper that disagrees with it is refused.
     """
     check_model(model, data)
+    labelled = ~data.test.c.isnan().all(1)
+    notes = []
+    if 0 < labelled.sum() < len(labelled) / 2:  # the others would water down every correction
+        data = replace(data, test=data.test[labelled])
+        notes.append(f"It was tested on the {len(data.test):,} samples that have a concept label.")
     affordable = int(PASSES_OF_F / len(data.class_names) / len(data.groups))
     rows = shuffled(len(data.test))[: max(1000, affordable)].sort().values
     with seeded(0, device_of(model)):  # an f may be random even in eval mode
@@ -50,7 +56,7 @@ def audit(
                 raise InputError("The wrapper's logits differ from those of the original model.")
         groups = card.response.by_group(rows)
         curve = card.response.curve(rows)
-        tables, notes = _in_bits(card, groups.sort_values("effect", ascending=False)["group"])
+        tables = _in_bits(card, groups.sort_values("effect", ascending=False)["group"], notes)
     if len(rows) < len(data.test):
         notes.append(f"The curve and each group's response are from {len(rows):,} test samples.")
     if is_random(model, card.b[:64]):
@@ -58,24 +64,28 @@ def audit(
     return Report(card, {"curve": curve, **tables, "response": groups}, notes)
 
 
-def _in_bits(card: Scorecard, most_read: pd.Series) -> tuple[Tables, list[str]]:
-    """The measures in bits, and notes on what was sampled or could not be measured."""
+def _in_bits(card: Scorecard, most_read: pd.Series, notes: list[str]) -> Tables:
+    """The measures in bits. `notes` gets what was sampled or could not be measured."""
     try:
         measurable_rows(card.data)
     except InputError as too_few:  # the findings on corrections need no probe, and still stand
-        return {}, [str(too_few)]
+        notes.append(str(too_few))
+        return {}
     seen, data = card.held_out, card.data
     n, k = seen.c.shape
-    notes = []
     if lone := len(data.val) + len(data.test) - n:
         notes.append(f"The estimates leave out the classes with one held-out sample ({lone}).")
 
     few = seen
-    if n * k * max(k, seen.classes) > ALL_PROBES:
+    if n * k * max(min(k, PARTNERS), seen.classes) > ALL_PROBES:
         few = _few_classes(seen)
         classes = f"{few.classes} of the {seen.classes:,} classes"
         notes.append(f"Each concept's leakage was measured on a sample from {classes}.")
-    tables = {"task_leakage": task_leakage(few), "concept_leakage": concept_leakage(few)}
+    tables = {"task_leakage": task_leakage(few), "concept_leakage": concept_leakage(few, PARTNERS)}
+    if k > PARTNERS:
+        notes.append(
+            f"Leakage about other concepts was measured for a sample of {PARTNERS} of them."
+        )
 
     if large := n * seen.classes > ONE_PROBE:
         per_class = max(PER_CLASS, int(ONE_PROBE / seen.classes**2))
@@ -85,13 +95,14 @@ def _in_bits(card: Scorecard, most_read: pd.Series) -> tuple[Tables, list[str]]:
     if not card.response.has_side_channel:
         tables["joint_leakage"] = joint_leakage(seen)
     if card.response.exposes_residual:
-        if n * seen.classes * len(most_read) > ALL_PROBES / 3 and len(most_read) > FEW_GROUPS:
+        costly = n * seen.classes * len(most_read) > ALL_PROBES / 3 or k > 2 * PARTNERS
+        if costly and len(most_read) > FEW_GROUPS:
             most_read = most_read[:FEW_GROUPS]
             notes.append(f"Localization was tested only for the {FEW_GROUPS} groups most read.")
         groups = {name: part for name, part in data.groups.items() if name in set(most_read)}
         tables["sufficiency"] = sufficiency(seen, large)
         tables["localization"] = localization(seen, groups, "group")
-    return tables, notes
+    return tables
 
 
 def _few_classes(seen: HeldOut) -> HeldOut:

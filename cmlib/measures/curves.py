@@ -12,9 +12,10 @@ from torch.special import entr
 from cmlib.core.evaluation import accuracy_curve, encode_all, evaluating
 from cmlib.core.interface import Bottleneck, ConceptModel, Split, class_logits
 from cmlib.data.dataset import Dataset
-from cmlib.errors import InputError, unknown
+from cmlib.errors import MOST_REPEATS, InputError, check_flags, unknown
 from cmlib.progress import progress
 from cmlib.training.checks import check_model
+from cmlib.training.seen import check_unseen
 
 POLICIES = ("random", "uncertain", "oracle")
 Policy = Callable[[Bottleneck], Tensor]  # how urgent each concept of each sample is, (n, k)
@@ -48,14 +49,17 @@ def intervention_curve(
         raise unknown("policy", policy, POLICIES)
     if not 0 <= expert_error <= 1:
         raise InputError(f"expert_error must be a probability, not {expert_error}.")
-    if repeats < 1:
-        raise InputError(f"repeats must be at least 1, not {repeats}.")
+    if not 1 <= repeats <= MOST_REPEATS:
+        raise InputError(f"repeats must be from 1 to {MOST_REPEATS:,}, not {repeats}.")
+    check_flags(adaptive=adaptive)
     check_model(model, data)
     samples, parts = labelled_split(data, split), list(data.parts(by).values())
+    if not encoded:
+        check_unseen(model, data, split)
     b = encoded or encode_all(model, samples.x)
     device, k = b.probs.device, b.probs.shape[1]
     y = samples.y.to(device)
-    groups = torch.stack([torch.isin(torch.arange(k), torch.tensor(p)) for p in parts]).to(device)
+    groups = (data.membership if by == "group" else torch.eye(k, dtype=torch.bool)).to(device)
     generator = torch.Generator().manual_seed(seed)
 
     def most_urgent_first(answers: Tensor) -> Tensor:
@@ -85,10 +89,13 @@ def intervention_curve(
 
 
 def labelled_split(data: Dataset, split: str) -> Split:
-    """That split, unless an expert could correct nothing in it. Its curve would only look flat."""
+    """That split, unless an expert could correct few of its samples. Its curve would look flat."""
     samples = data.split(split)
-    if samples.c.isnan().all():
-        raise InputError(f"The {split} split has no concept label, so there is nothing to correct.")
+    if (unlabelled := samples.c.isnan().all(1).sum()) > len(samples) / 2:
+        raise InputError(
+            f"{unlabelled} of the {len(samples)} {split} samples have no concept label, so an expert "
+            "could not correct them. Label more of them, or leave those out of this split."
+        )
     return samples
 
 

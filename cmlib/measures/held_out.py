@@ -24,6 +24,7 @@ from cmlib.measures.exact import known_world
 from cmlib.models.blackbox import contradictions
 from cmlib.storage import digest
 from cmlib.training.checks import LOGITS, check_model
+from cmlib.training.seen import check_unseen
 
 HELD_OUT = ("val", "test")
 MIN_SAMPLES = 100
@@ -53,6 +54,7 @@ def encoded(
 ) -> Bottleneck:
     """g's output for a split. With `device`, a large model visits that one to compute it."""
     check_model(model, data)
+    check_unseen(model, data, split)
     home = device_of(model)
     where = device_for(model, device, data.has_images) if device else home
     cores = nullcontext() if data.has_images or is_large(model) else one_core()

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from cmlib.core.evaluation import column_auc
 from cmlib.measures.caching import cached_measure, cached_tensor
-from cmlib.measures.estimates import label_bits, mean_of
+from cmlib.measures.estimates import label_bits, mean_of, shuffled
 from cmlib.measures.held_out import HeldOut, predicted
 from cmlib.measures.probes import FOLDS, concept_probabilities
 from cmlib.progress import progress
@@ -36,10 +36,11 @@ def task_leakage(seen: HeldOut) -> pd.DataFrame:
 
 
 @cached_measure
-def concept_leakage(seen: HeldOut) -> pd.DataFrame:
-    """I(Ĉ_i; C_j) - I(C_i; C_j), for each pair of concepts."""
-    names = seen.data.concept_names
-    c = torch.where(seen.c.isnan(), seen.c, (seen.c >= 0.5).float())
+def concept_leakage(seen: HeldOut, partners: int | None = None) -> pd.DataFrame:
+    """I(Ĉ_i; C_j) - I(C_i; C_j), for each i, and for each j or for this many random `partners`."""
+    names = np.array(seen.data.concept_names)
+    about = shuffled(len(names))[:partners].sort().values
+    c = torch.where(seen.c.isnan(), seen.c, (seen.c >= 0.5).float())[:, about]
     varies = _varies(seen.c)
 
     def probe(z: Tensor, rows: Tensor) -> tuple[Tensor, np.ndarray]:
@@ -54,10 +55,10 @@ def concept_leakage(seen: HeldOut) -> pd.DataFrame:
     tables = []
     for i in progress("Leakage", seen.every):
         # The two sides are compared where both exist. A constant concept's result is blanked below.
-        rows = ~c[:, i].isnan() | ~varies[i]
+        rows = ~seen.c[:, i].isnan() | ~varies[i]
         learnt, learnt_auc = probe(torch.cat([seen.probs[:, [i]], seen.embeddings[:, i]], 1), rows)
         true, true_auc = probe(seen.c[:, [i]].nan_to_num(), rows)  # soft, as the slot may be
-        table = pd.DataFrame({"concept": names[i], "about": names})
+        table = pd.DataFrame({"concept": names[i], "about": names[about.numpy()]})
         table["learnt"], table["true"] = learnt.nanmean(0).tolist(), true.nanmean(0).tolist()
         excess = []
         for bits in (learnt - true).T:
@@ -66,7 +67,9 @@ def concept_leakage(seen: HeldOut) -> pd.DataFrame:
             excess.append(mean_of(bits[known], clusters=clusters).columns("leakage"))
         table = table.join(pd.DataFrame(excess))
         tables.append(table.assign(learnt_auc=learnt_auc, true_auc=true_auc))
-    return _with_gaps(pd.concat(tables, ignore_index=True), (varies[:, None] & varies).flatten())
+    return _with_gaps(
+        pd.concat(tables, ignore_index=True), (varies[:, None] & varies[about]).flatten()
+    )
 
 
 def _varies(c: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cmlib.core.interface import Bottleneck, ConceptModel, Split
-from cmlib.data.arrays import read_labels
+from cmlib.data.arrays import read_labels, refuse_other_orders
 from cmlib.data.dataset import Dataset
 from cmlib.errors import InputError
 from cmlib.measures.benignity import localization, sufficiency
@@ -47,6 +47,7 @@ def from_arrays(
     `scores` (n, k) are probabilities, or logits if any lies outside 0 to 1. `c` (n, k) and `y` (n,)
     are as in `make_dataset`. `embeddings` is (n, k, ...), and `residual` (n, r).
     """
+    refuse_other_orders(scores=scores, c=c, y=y, residual=residual)
     c = pd.DataFrame(c.cpu() if isinstance(c, Tensor) else c).rename(columns=str)
     if isinstance(scores, pd.DataFrame) and set(map(str, scores)) == set(c):
         scores = scores.rename(columns=str)[list(c)]

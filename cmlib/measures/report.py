@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from html import escape
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cmlib.errors import listed
@@ -218,9 +219,11 @@ def on_corrections(response: Response, reads_any: bool) -> tuple[Finding, Findin
         return Finding("undetermined", f"Only {count} test errors have a misread concept."), harm
     part = response.repaired()
     result = {True: "pass", False: "fail", None: "undetermined"}[intervenable(part.low, part.high)]
+    # True concepts can also mend an error that had no misread one, so the part can pass 1.
+    shown = Estimate(*np.clip([part.value, part.low, part.high], 0, 1))
     reason = (
-        f"{change} That is {part:.0%} of the {count} errors that came from a misread concept, and a "
-        f"pass needs clearly more than {REPAIRED:.0%}."
+        f"{change} That makes up for {shown:.0%} of the {count} errors that came from a misread "
+        f"concept, and a pass needs clearly more than {REPAIRED:.0%}."
     )
     return Finding(result, reason), harm
 

@@ -17,7 +17,7 @@ from cmlib.devices import seeded
 from cmlib.errors import InputError
 from cmlib.measures.curves import intervention_curve, labelled_split
 from cmlib.measures.estimates import UNKNOWN, Estimate, mean_of, resamples, shuffled
-from cmlib.measures.held_out import HeldOut, finite, predicted
+from cmlib.measures.held_out import HeldOut, check_classes, finite, predicted
 
 REPAIRED = 0.2  # an intervenable model's gain is clearly above this share of its correctable errors
 MIN_CORRECTABLE = 20
@@ -65,6 +65,7 @@ class Response:
         self.exposes_residual = has_embeddings or b.residual is not None
 
         self.unaided, corrected = map(finite, both_ends(model, b, self.c.to(b.probs.device)))
+        check_classes(corrected[:, : len(data.class_names)], data)  # more logits do no harm here
         self.guesses = self.unaided.argmax(1)
         self.l_int = F.cross_entropy(corrected, self.y, reduction="none")  # (n,) in nats
         self.before = (self.guesses == self.y).float()  # (n,) 1 where it is right

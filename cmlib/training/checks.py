@@ -39,6 +39,7 @@ class Card:
     integer_inputs: bool = False  # such as token ids or pixels, which must not become floats
     feature_names: list[str] = field(default_factory=list)
     centre_crop: bool = False  # whether it was tested on the middles of photos
+    trained_on: str = field(default="", compare=False, repr=False)  # see seen.py
 
     @classmethod
     def of(cls, data: Dataset, recipe: Recipe | None, own_module: bool) -> "Card":
@@ -118,6 +119,11 @@ def check_before_training(model: ConceptModel, data: Dataset, recipe: Recipe) ->
         raise InputError(f"class_weights has {len(weights)} numbers for {n_classes} classes.")
     if not first.lambda_y and not first.lambda_c:
         raise InputError("With lambda_concept=0, nothing teaches this model's g. Set it above 0.")
+    if (recipe.backbone_lr or recipe.warmup_epochs) and not hasattr(model, "encoder"):
+        raise InputError(
+            "backbone_lr and warmup_epochs are for a trunk that is called `encoder`, and this model "
+            "has none. Give its trunk that name, or set both to 0."
+        )
     if hasattr(model, "calibrate") or hasattr(model, "before_training"):
         return  # It may not be able to predict until training has called those.
     with seeded(recipe.seed, device_of(model)):

@@ -28,6 +28,7 @@ from cmlib.training.jobs import Job
 from cmlib.training.workers import PARENT
 
 GPUS, SLURM = "CMLIB_GPUS", "CMLIB_SLURM"  # what `cmlib run --gpus` and `--slurm` set
+REQUESTS = {"cpus_per_task": 4, "mem_gb": 16}  # for each Slurm job
 
 
 def configured() -> bool:
@@ -100,8 +101,8 @@ def _on_gpus(files: list[Path], gpus: Sequence[str]) -> None:
                 running = {gpu: each for gpu, each in running.items() if each.poll() is None}
             free = next(gpu for gpu in gpus if gpu not in running)
             running[free] = _start(file, CUDA_VISIBLE_DEVICES=free)
-        for process in running.values():
-            process.wait()
+        while any(process.poll() is None for process in running.values()):
+            time.sleep(0.2)  # On Windows, Ctrl-C cannot end a wait that has no timeout.
     finally:
         for process in running.values():
             process.kill()
@@ -117,13 +118,34 @@ def _executor(options: str) -> Any:
         settings = {name: int(v) if v.isdigit() else v for name, v in pairs.items()}
         kind = str(settings.pop("cluster", "slurm"))
         executor = submitit.AutoExecutor(cache_dir() / "jobs" / "slurm", cluster=kind)
-        executor.update_parameters(**{"name": "cmlib", "timeout_min": 240} | settings)
+        # Slurm refuses two requests for one resource, so the user's replaces ours, in any unit.
+        ours = {
+            name: v for name, v in REQUESTS.items() if name.split("_")[0] not in " ".join(pairs)
+        }
+        executor.update_parameters(**{"name": "cmlib", "timeout_min": 240} | ours | settings)
     return executor
 
 
+class _SlurmTask:
+    def __call__(self, file: Path) -> int:
+        return _start(file).wait()
+
+    def checkpoint(self, file: Path) -> Any:
+        """submitit calls this when the job's time is up. The fit goes on from its own checkpoint."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self, file)
+
+
 def _on_slurm(files: Sequence[Path], options: str) -> None:
-    with explained("Slurm refused the jobs", RuntimeError):
-        submitted = _executor(options).map_array(lambda file: _start(file).wait(), files)
+    executor = _executor(options)
+    from submitit.helpers import clean_env
+
+    # Inside an allocation, its own variables would reach the new jobs. They need only this one.
+    needed = {name: value for name, value in os.environ.items() if name == "SLURM_CONF"}
+    with explained("Slurm refused the jobs", RuntimeError), clean_env():
+        os.environ.update(needed)
+        submitted = executor.map_array(_SlurmTask(), files)
     try:
         for file, job in zip(files, progress("Fits", submitted), strict=True):
             if problem := job.exception():  # waits for it

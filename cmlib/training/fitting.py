@@ -18,7 +18,7 @@ from cmlib.core.recipe import parameters_of, predictor_parameters
 from cmlib.data.arrays import Stream
 from cmlib.data.dataset import Dataset
 from cmlib.data.features import cache_features
-from cmlib.devices import device_for, seeded, visiting
+from cmlib.devices import device_for, import_optimizers, seeded, visiting
 from cmlib.models.images import ImageEncoder
 from cmlib.progress import progress
 from cmlib.storage import digest
@@ -30,8 +30,10 @@ from cmlib.training.checks import (
 )
 from cmlib.training.recipes import Recipe, as_recipe, stages
 from cmlib.training.saving import Checkpoint
+from cmlib.training.seen import with_training_set
 
 
+@torch.inference_mode(False)  # which also undoes a caller's no_grad
 def fit(
     module: ConceptModel,
     data: Dataset,
@@ -50,6 +52,7 @@ def fit(
     `checkpoint_seconds` have passed since the last time.
     """
     recipe = as_recipe(recipe)
+    import_optimizers()
     check_before_training(module, data, recipe)
     where = device_for(module, device, data.has_images)
     path = Path(checkpoint).expanduser() if checkpoint else None
@@ -86,7 +89,8 @@ def fit(
 
     old = card_of(module)  # a model of ours remembers the recipe that can build it again
     built_by = (old.built_by or old.recipe) if old and not old.own_module else None
-    card = replace(Card.of(data, recipe, own_module=not built_by), history=saved.history)
+    card = Card.of(data, recipe, own_module=not built_by)
+    card = replace(card, history=saved.history, trained_on=with_training_set(module, data))
     vars(module)["card"] = card if built_by == recipe else replace(card, built_by=built_by)
     return module.eval()
 

@@ -3,14 +3,19 @@
 We cannot see all that a user's own class depends on, so its fits are never cached.
 """
 
+import inspect
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import torch
+
+from cmlib import models
 from cmlib.core.interface import ConceptModel
 from cmlib.data.dataset import Dataset
 from cmlib.devices import CPU, choose_device, device_for, is_large, one_core, seeded
+from cmlib.errors import check_flags
 from cmlib.storage import cache_dir, cached, code_version, digest
 from cmlib.training.building import Factory, build, build_trunk
 from cmlib.training.checks import Card
@@ -32,14 +37,22 @@ class Job:
 
     @property
     def is_cached(self) -> bool:
-        return not self.factory and kind_of(self.recipe).build.__module__.startswith("cmlib.")
+        """Only if all of the model's code is ours. A notebook can give a class of ours a method."""
+        classes = [kind_of(self.recipe).build, *vars(models).values()]
+        modules = [each for each in classes if torch.nn.Module in getattr(each, "__mro__", ())]
+        methods = [m for each in modules for m in vars(each).values() if inspect.isfunction(m)]
+        packages = {method.__globals__["__name__"].partition(".")[0] for method in methods}
+        is_ours = classes[0].__module__.startswith("cmlib.") and packages <= {"cmlib", "torch"}
+        return is_ours and not self.factory
 
     @cached_property
     def where(self) -> str:
         """The kind of device. A named one need not be here, as long as the fit is in the cache."""
         if self.device != "auto":
             return self.device
-        if choose_device() == CPU:  # there is no choice, so the model need not be built
+        if not (
+            torch.cuda.is_available() or torch.backends.mps.is_available()
+        ):  # there is no choice, so nothing need be built
             return "cpu"
         return device_for(self.untrained(pretrained=False), "auto", self.data.has_images).type
 
@@ -62,6 +75,7 @@ class Job:
         vars(model)["card"] = Card.of(self.data, self.recipe, own_module=bool(self.factory))
         return model
 
+    @torch.inference_mode(False)  # or the weights that are made here could never learn
     def result(self, cache: bool = True) -> ConceptModel:
         """The trained model. One of ours comes from the cache, and is first trained if it is absent."""
         if not (cache and self.is_cached):
@@ -88,5 +102,7 @@ def train(
     data: Dataset, recipe: Recipe | str, *, device: str = "auto", cache: bool = True
 ) -> ConceptModel:
     """Build and train the recipe's model, or load it from the cache. It returns on the CPU."""
-    choose_device(device)  # refuses one that is not here
+    check_flags(cache=cache)
+    if device != "auto":
+        choose_device(device)  # refuses one that is not here
     return Job(data, as_recipe(recipe), device=device).result(cache)

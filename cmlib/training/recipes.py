@@ -15,6 +15,8 @@ from cmlib.models.posthoc import with_frozen_encoder
 
 TUNED: Any = None  # stands for the model's own default, and is replaced by it on creation
 MAY_BE_ZERO = ("seed", "hidden", "predictor_hidden", "patience", "warmup_epochs", "first_size")
+WIDTHS = ("hidden", "residual", "embedding", "class_space", "predictor_hidden")
+WIDEST = 2**17  # units in a layer
 BELOW_ONE = ("dropout", "residual_dropout", "randint", "smallest_crop", "frozen_fraction")
 
 
@@ -121,8 +123,9 @@ def _checked(name: str, value: Any, kind: Any) -> Any:
         wanted, valid = "True or False", value in (True, False)
     elif kind is int:
         low = 0 if name in MAY_BE_ZERO else 1
-        wanted = f"a whole number from {low}"
-        valid = isinstance(value, numbers.Integral) and int(value) >= low
+        most = WIDEST if name in WIDTHS else math.inf
+        wanted = f"a whole number from {low}" + (f" to {WIDEST:,}" if name in WIDTHS else "")
+        valid = isinstance(value, numbers.Integral) and low <= int(value) <= most
     else:
         high = 1 if name in BELOW_ONE else math.inf
         wanted = "a number from 0" + (", and below 1" if high == 1 else "")

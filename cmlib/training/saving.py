@@ -12,7 +12,7 @@ import random
 import time
 import warnings
 from contextlib import AbstractContextManager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ from cmlib.storage import digest, writing
 from cmlib.training.building import Factory, build, copy_of
 from cmlib.training.checks import Card, card_of, check_match
 from cmlib.training.recipes import Recipe
+from cmlib.training.seen import with_training_set
 
 FORMAT_VERSION = 1
 PASS_AN_INSTANCE = (
@@ -58,7 +59,9 @@ def save(model: nn.Module, path: str | os.PathLike[str], data: Dataset | None = 
     if data:
         check_match(model, data)
     blank = Card.of(data, None, True) if data else Card(None, [], [], [], None, True)
-    card = card_of(model) or blank
+    card = card_of(model) or replace(
+        blank, trained_on=with_training_set(model, data) if data else ""
+    )
     header = {"format_version": FORMAT_VERSION, **asdict(card)}
     if card.own_module:
         header["attributes"] = _attributes(model)
@@ -91,6 +94,7 @@ def load(path: str | os.PathLike[str], module: nn.Module | Factory | None = None
     advice = PASS_AN_INSTANCE if module is not model and module else ""
     with explained(f"The weights in {path} do not fit the model", RuntimeError, advice=advice):
         model.load_state_dict(weights)
+    _restore(model, described["values"])
     vars(model)["card"] = card
     return model.eval()
 
@@ -116,7 +120,6 @@ def _rebuilt(card: Card, factory: Factory | None, described: dict[str, Any]) -> 
             f"The model was trained with another {listed(other)} than its factory gives it now. "
             f"{PASS_AN_INSTANCE} A tensor is saved with the model if you use register_buffer."
         )
-    _restore(model, described["values"])
     return model
 
 
@@ -130,7 +133,8 @@ class Checkpoint(AbstractContextManager):
     def __init__(self, path: Path | None, seconds: float, module: nn.Module, key: str) -> None:
         self.path, self.module = path, module
         self.seconds, self.written_at = seconds, time.monotonic()
-        self.heading = f"cmlib checkpoint {key}\n".encode()
+        self.learning = [weight.requires_grad for weight in module.parameters()]
+        self.heading = f"cmlib checkpoint {digest(key, self.learning)}\n".encode()
         self.stored = self._read(path) if path and path.exists() else {}
         self.stage: int = self.stored.get("stage", 0)
         self.history: list[dict[str, float]] = self.stored.get("history", [])  # each epoch's scores
@@ -144,6 +148,8 @@ class Checkpoint(AbstractContextManager):
     def __exit__(self, error: type | None, *_: object) -> None:
         if self.path and error:  # so that the same module can be resumed
             _restore(self.module, self.settings["values"])
+            for weight, learning in zip(self.module.parameters(), self.learning, strict=False):
+                weight.requires_grad_(learning)
         elif self.path:
             self.path.unlink(missing_ok=True)
 
@@ -155,7 +161,9 @@ class Checkpoint(AbstractContextManager):
         if content == b"":  # as `tempfile` makes them
             return {}
         if content is None or not content.startswith(self.heading):
-            raise self._refusal("is not a checkpoint of this recipe, module, data and device")
+            raise self._refusal(
+                "is not a checkpoint of this recipe, module, frozen layers, data and device"
+            )
         try:
             return torch.load(io.BytesIO(content[len(self.heading) :]), "cpu", weights_only=True)
         except Exception as error:  # zip, pickle and torch each have errors of their own

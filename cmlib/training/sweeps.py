@@ -43,7 +43,8 @@ def train_all(jobs: Mapping[Key, Job]) -> Iterator[tuple[Key, ConceptModel]]:
         cluster.run_elsewhere(list(missing.values()))
     elif sum(len(job.data.train) * job.recipe.epochs for job in small.values()) > WORTH_WORKERS:
         # Each is copied without its `path`, so that a worker names an entry by its own code.
-        on_all_cores("Fits", [partial(_result, key, replace(job)) for key, job in small.items()])
+        copies = {key: replace(job, device="cpu") for key, job in small.items()}
+        on_all_cores("Fits", [partial(_result, key, job) for key, job in copies.items()])
     for key, job in progress("Fits", jobs.items()):
         yield key, _result(key, job)
 

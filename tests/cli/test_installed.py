@@ -108,3 +108,14 @@ def test_init_never_overwrites_and_says_what_became_of_each_file(tmp_path, capsy
     for command in ("run", "site"):
         assert main([command, "--notebooks", str(tmp_path), "--out", str(tmp_path / "out")]) == 2
         assert f"{broken} cannot be opened as a notebook" in capsys.readouterr().err
+
+
+def test_init_from_a_read_only_install_gives_files_that_can_be_written(tmp_path, monkeypatch):
+    from cmlib.cli import chapters
+
+    chapters.copy_project(install := tmp_path / "install")
+    for path in install.rglob("*"):
+        path.chmod(0o555 if path.is_dir() else 0o444)
+    monkeypatch.setattr(chapters, "ROOT", install)
+    assert main(["init", str(tmp_path / "mine")]) == 0
+    assert all(path.stat().st_mode & 0o200 for path in (tmp_path / "mine").rglob("*"))

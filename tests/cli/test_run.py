@@ -173,3 +173,25 @@ sys.exit(main("run --notebooks . --out here".split()))
             return
         time.sleep(0.1)
     pytest.fail(f"Still running: {[process.cmdline() for process in family if alive(process)]}")
+
+
+def test_a_users_own_kernel_called_python3_is_not_used(monkeypatch):
+    (spec := Path("jupyter/kernels/python3")).mkdir(parents=True)
+    theirs = {"argv": ["no-such-python"], "display_name": "Theirs", "language": "python"}
+    (spec / "kernel.json").write_text(json.dumps(theirs))
+    monkeypatch.setenv("JUPYTER_PATH", str(Path("jupyter").resolve()))
+    chapter("01_a", f"import sys; assert sys.executable == {sys.executable!r}")
+    assert main(["run", "--notebooks", "."]) == 0
+
+
+def test_plain_papermill_stores_no_photo_of_a_user_in_the_widgets_state(folder):
+    cell = f"""
+import cmlib
+data = cmlib.load_dataset({str(folder)!r})
+cmlib.InterventionExplorer({{"m": cmlib.train(data, cmlib.Recipe(epochs=1))}}, data)"""
+    chapter("01_a", cell)
+    command = [sys.executable, "-m", "papermill", "01_a.ipynb", "out.ipynb", "-k", "python3"]
+    subprocess.run(command, check=True, capture_output=True)
+    (widgets,) = nbformat.read("out.ipynb", 4).metadata["widgets"].values()
+    images = [each for each in widgets["state"].values() if each["model_name"] == "ImageModel"]
+    assert images and not any(part["data"] for each in images for part in each.get("buffers", []))

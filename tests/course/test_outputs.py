@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from cmlib import InputError
+from cmlib.cli import main
 from cmlib.course.outputs import as_csv, read_provenance, replace_files, write_provenance
 from cmlib.storage import checkout
 
@@ -88,3 +89,28 @@ def test_a_full_disk_is_named_and_leaves_the_old_files_whole(command, tmp_path):
     done = subprocess.run(arguments, cwd=tmp_path / "work", capture_output=True, text=True)
     assert done.returncode == 2 and "error: Cannot write" in done.stderr
     assert "Traceback" not in done.stderr and contents(tmp_path / "work") == before
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: text.replace("reproduced", "MINE"),
+        lambda text: "\ufeff" + text.replace(",", ";"),
+    ],
+)
+def test_an_edited_ledger_is_named_and_is_not_published(edit, tmp_path, capsys):
+    claims = shutil.copytree(STORED, tmp_path / "old") / "claims.csv"
+    claims.write_text(edit(claims.read_text("utf-8")), "utf-8")
+    assert (
+        main(["index", str(tmp_path)]) == 0 and "claims.csv was edited" in capsys.readouterr().err
+    )
+    assert "C1 on old" not in (tmp_path / "README.md").read_text("utf-8")
+
+
+def test_a_note_in_the_provenance_is_kept(tmp_path):
+    write_provenance(out := tmp_path / "out", {"01": {}})
+    noted = json.dumps(json.loads((out / "provenance.json").read_text()) | {"note": "mine"})
+    (out / "provenance.json").write_text(noted)
+    for _ in range(2):
+        write_provenance(out, {"02": {}})
+    assert backups(out) == [noted]

@@ -179,3 +179,11 @@ def test_patience_does_not_keep_a_recipe_from_being_adapted_for_pictures(picture
     paper, patient = get_profile("paper"), cmlib.Recipe(patience=3)
     assert sized(patient, pictures, paper) == cmlib.end_to_end(patient)
     assert sized(replace(PRESETS["author_hybrid"], patience=0), pictures, paper).epochs == 100
+
+
+def test_two_runs_on_different_data_do_not_mix_their_tables(small, out):
+    first, second = (Study("test", data, out=out) for data in (small, small.keep_groups("crest")))
+    first.show("figure", plots.panels()[0], pd.DataFrame({"run": [1]}))
+    with pytest.raises(cmlib.InputError, match="other data is writing"):
+        second.show("figure", plots.panels()[0], pd.DataFrame({"run": [2]}))
+    assert pd.read_csv(out / "figure.csv")["run"].tolist() == [1]

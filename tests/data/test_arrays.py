@@ -43,7 +43,7 @@ def test_a_given_split_and_class_names_are_kept():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"x": X[1:]}, "'x': 39, 'c': 40"),
+        ({"x": X[1:]}, "'x': 39, 'y': 40"),
         ({"x": np.where(np.arange(40)[:, None] == 7, np.inf, X)}, "x, row 7 .*infinity"),
         ({"x": [["red"]] * 40}, "only numbers"),
         ({"x": np.full((40, 2, 2), np.nan)}, "x, row 0 .*NaN"),
@@ -54,12 +54,11 @@ def test_a_given_split_and_class_names_are_kept():
         ({"y": Y + 1, "class_names": ["a", "b", "c"]}, "so that the first is 0"),
         ({"c": pd.DataFrame({"Label": Y, "big": Y})}, "column called label"),
         ({"c": pd.DataFrame({"tags": [["red"], ["red", "big"]] * 20})}, "tags holds .*lists"),
-        ({"x": torch.utils.data.StackDataset(image=X)}, "must be a tensor"),
-        ({"x": X[np.arange(40) % 20], "split": ["train"] * 20 + ["test"] * 20}, "are copies"),
+        ({"x": torch.utils.data.StackDataset(image=X)}, "is a dict of .image."),
         ({"concept_names": ["a", "a"]}, "'a' twice"),
         ({"class_names": ["a", "a"]}, "'a' twice"),
         ({"concept_names": ["a"]}, "2 columns, but 1 names"),
-        ({"split": ["dev"] * 40}, "split, row 0: 'dev' is not train"),
+        ({"split": ["later"] * 40}, "split, row 0: 'later' is not train"),
         # Class tables that could be matched in two ways
         ({"c": np.eye(3), "y": BIRDS}, "nothing says which belongs to which"),
         ({"c": pd.DataFrame({"big": [0, 1, 1]}), "y": BIRDS}, "nothing says"),

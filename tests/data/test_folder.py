@@ -101,7 +101,7 @@ def test_tables_as_people_save_them(folder, save):
     [
         ("samples.csv", "4.png,crow", "4.png,rook", "samples.csv, line 6: 'rook' has no row"),
         ("samples.csv", "4.png,crow", "4.png,", "line 6: '' marks a missing"),
-        ("samples.csv", "0.png,wren,train", "0.png,wren,dev", "line 2: 'dev' is not train"),
+        ("samples.csv", "0.png,wren,train", "0.png,wren,later", "line 2: 'later' is not train"),
         ("samples.csv", "29.png", "0.png", "line 31: images/0.png is in both train and test"),
         ("samples.csv", "29.png", "../images/0.png", "line 31: .* is in both train and test"),
         ("samples.csv", "label", "species", "has no 'label' column"),

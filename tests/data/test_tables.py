@@ -83,7 +83,7 @@ def test_a_doubtful_column_is_refused_and_the_advice_works(
 def test_a_column_that_is_not_read_can_still_show_a_mistake(tmp_path):
     for message, columns in {
         "-1 is ambiguous here, as Fracture also has 0": {"Fracture": ["0.0", "-1.0", "1.0"]},
-        "'set' holds a split": {"split": [""], "set": ["train", "test"]},
+        "'set' seems to hold a split": {"split": [""], "set": ["train", "test"]},
     }.items():
         with pytest.raises(InputError, match=message):
             load_dataset(saved(tmp_path, Edema=["1.0", "-1.0", ""], **columns), concepts="Edema")

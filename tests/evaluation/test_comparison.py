@@ -210,3 +210,25 @@ def test_a_table_fits_the_page_of_an_article_and_has_its_label(small, tmp_path):
     assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout
     with pytest.raises(InputError, match="Unknown column 'gian'"):
         found.to_latex(columns=["gian"])
+
+
+def test_a_split_that_mostly_lacks_concept_labels_gives_no_watered_down_score(small):
+    c = small.test.c.clone()
+    c[100:] = float("nan")
+    data, model = replace(small, test=replace(small.test, c=c)), HandBuilt(small.world, [5, 6])
+    with pytest.raises(InputError, match="200 of the 300 test samples have no concept label"):
+        cmlib.compare(data, {"m": [model]}, 1)
+    labelled = cmlib.compare(replace(small, test=small.test[:100]), {"m": [model]}, 1).results
+    corrected = cmlib.audit(model, data).metrics["full_intervention_accuracy"]
+    assert corrected.value == labelled["full_intervention_accuracy"][0]
+
+
+def test_a_name_is_shown_as_ours_only_if_the_method_is_that_preset(small):
+    methods = {"joint": QUICK, "independent": replace(QUICK, model="independent", lambda_int=0)}
+    found = cmlib.compare(small, methods, 1)
+    assert list(found.summary().index) == ["joint", "Independent CBM"]
+    assert found.plot().axes[0].get_legend_handles_labels()[1][:2] == ["joint", "Independent CBM"]
+    named = replace(small, concept_names=["joint", *small.concept_names[1:]])
+    explorer = cmlib.InterventionExplorer({"logit": cmlib.train(named, QUICK)}, named)
+    panel = explorer.panels["logit"].value
+    assert "joint, " in panel and "Joint CBM" not in panel

@@ -16,6 +16,7 @@ import cmlib
 from cmlib import PRESETS, Bottleneck, InputError, Recipe, measures
 from cmlib.data.aviary import aviary
 from cmlib.data.dataset import SPLITS
+from cmlib.measures.estimates import Estimate
 from cmlib.measures.exact import HandBuilt, four_cases
 from cmlib.storage import checkout
 
@@ -300,3 +301,24 @@ def test_copies_of_a_review_do_not_narrow_any_interval():
         return torch.tensor([*found, report.tables["curve"].eval("high - low").mean()])
 
     assert (widths(replace(naive, about=about)) / widths(naive)).min() > 1.4  # √4 would be 2
+
+
+def test_with_many_concepts_the_pairs_are_a_sample_and_the_report_says_so(
+    monkeypatch, quick_witness
+):
+    data = aviary(sizes=(300, 300, 900))
+    model = HandBuilt(data.world, [5], leak=0.5)
+    every = measures.concept_leakage(model, data)
+    monkeypatch.setattr("cmlib.measures.audit.PARTNERS", 2)
+    report = cmlib.audit(model, data)
+    sample = report.tables["concept_leakage"]
+    assert len(sample) == 10 and "a sample of 2" in " ".join(report.reasons)
+    pd.testing.assert_frame_equal(sample, sample[["concept", "about"]].merge(every), atol=1e-5)
+
+
+def test_no_sentence_repairs_more_errors_than_there_are(monkeypatch, quick_witness):
+    data = aviary(sizes=(300, 300, 900))
+    more = Estimate(1.77, 1.5, 2.04)
+    monkeypatch.setattr("cmlib.measures.response.Response.repaired", lambda self: more)
+    reason = cmlib.audit(HandBuilt(data.world, [5, 6]), data).findings["response"].reason
+    assert max(map(float, re.findall(r"([\d.]+)%", reason))) == 100

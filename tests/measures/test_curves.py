@@ -75,7 +75,7 @@ def test_a_bad_policy_and_a_split_without_concepts_are_refused(data):
     with pytest.raises(InputError, match=r"A policy must return .*\(300, 5\)"):
         cmlib.intervention_curve(Needs([0]), data, lambda b: b.probs[0])
     unlabelled = replace(data, test=replace(data.test, c=data.test.c * torch.nan))
-    with pytest.raises(InputError, match="nothing to correct"):
+    with pytest.raises(InputError, match="have no concept label"):
         cmlib.intervention_curve(Needs([0]), unlabelled)
 
 

@@ -200,7 +200,7 @@ def test_an_audit_does_not_blame_a_leak_for_randomness_or_for_swapped_classes(da
 
 def test_a_comparison_with_nothing_to_correct_is_refused(data):
     data.test.c.fill_(torch.nan)
-    with pytest.raises(InputError, match="nothing to correct"):
+    with pytest.raises(InputError, match="have no concept label"):
         cmlib.compare(data, {"mine": [Mine()]})
 
 
