@@ -8,12 +8,13 @@ and R the residual. Each function below estimates a `left` and a `right` side, a
 compares them. A side is a mean of bits over the held-out samples.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 import torch
 from torch import Tensor
 
+from cmlib.measures import probes
 from cmlib.measures.caching import cached_measure, cached_tensor
 from cmlib.measures.estimates import TOO_SMALL, UNKNOWN, Estimate, same_draws
 from cmlib.measures.exact import four_cases
@@ -64,7 +65,7 @@ def sufficiency(seen: HeldOut, probes_only: bool) -> pd.DataFrame:
 def localization(seen: HeldOut, parts: Parts, by: str) -> pd.DataFrame:
     """Beside the residual, does each part's slot add as much as its true concepts do?"""
     residual = seen.residual()
-    slots = seen.slots(seen.every)
+    slots = seen.slots(_kept_apart(seen, parts))
     noise = torch.randn(residual.shape, generator=same_draws())
     # This copy holds all that the slots do, though none of its units is any one slot.
     mixing = torch.randn(slots.shape[1], slots.shape[1], generator=same_draws())
@@ -134,14 +135,23 @@ class AddedBySlots:
             self.mean.append(seen.estimate(bits, bias))
 
 
+def _kept_apart(seen: HeldOut, parts: Parts) -> Sequence[int]:
+    """The slots that probes read one by one. Of hundreds, those that are not tested are summarised."""
+    if 2 * len(seen.every) <= probes.MAX_WIDTH:
+        return seen.every
+    return [i for part in parts.values() for i in part]
+
+
 def _leaving_out(seen: HeldOut, residual: Tensor, parts: Parts) -> Tensor:
     """(1 + parts, n): a probe's bits from the residual and every slot, and then without each part."""
 
     def probe() -> Tensor:
+        apart = _kept_apart(seen, parts)
+        rest = probes.narrowed(seen.slots([i for i in seen.every if i not in apart]))
         bits = []
         for part in [[], *parts.values()]:
-            slots = seen.slots([i for i in seen.every if i not in part])
-            scores = seen.scores(torch.cat([residual, slots], 1))
+            slots = seen.slots([i for i in apart if i not in part])
+            scores = seen.scores(torch.cat([residual, rest, slots], 1))
             bits.append(seen.bits(seen.blend(seen.prior, scores)))
         return torch.stack(bits)
 

@@ -201,3 +201,13 @@ def test_a_link_to_the_appendix_names_one_of_its_sections():
     }
     links = re.findall(r"the appendix\]\(09_appendix.ipynb(.*?)\)", "".join(texts.values()), re.I)
     assert set(links) - sections == {""} and links.count("") == 1  # the last chapter's farewell
+
+
+@pytest.mark.slow
+def test_the_manuals_papermill_command_runs_a_chapter(tmp_path, shared_cache):
+    manual = (checkout() / "docs" / "cli.md").read_text("utf-8")
+    (command,) = re.findall(r"^ +(papermill .*)", manual, re.M)
+    assert main(["init", str(tmp_path / "course")]) == 0
+    words = shlex.split(command.replace("$chapter", "course/03_benign_leakage.ipynb"))
+    subprocess.run([sys.executable, "-m", *words], cwd=tmp_path, check=True)
+    assert (tmp_path / "results" / "four_cases.png").exists()

@@ -209,3 +209,15 @@ def test_progress_is_written_as_lines_where_there_is_no_terminal(pictures, capsy
     cmlib.train(pictures, quick("joint", 3))
     lines = [line for line in capsys.readouterr().err.split("\n") if "joint, seed 0" in line]
     assert [re.search(r"(\d)/3", line)[1] for line in lines] == ["0", "1", "2", "3"]
+
+
+def test_the_manuals_sample_goes_from_a_folder_of_photos_to_an_audited_model(
+    folder, pictures, tmp_path, monkeypatch, capsys
+):
+    page = (PACKAGE.parent / "docs" / "fine-tuning.md").read_text("utf-8")
+    (sample,) = re.findall(r"```py\n(.*?)```", page, re.S)
+    folder.rename(tmp_path / "my-photos")
+    monkeypatch.chdir(tmp_path)
+    exec(sample.replace("128)", '32, backbone="tiny")'), {})
+    said = capsys.readouterr().out
+    assert "Response: " in said and "29.png" in said
