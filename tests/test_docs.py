@@ -90,3 +90,17 @@ def test_the_manual_repeats_the_conditions_of_the_fine_tuned_hybrids(role, label
     row = " | ".join([label, *cells, f"{after.follows_slots:.0%}"])
     assert f"| {row} |" in (ROOT / "docs" / "paper.md").read_text("utf-8")
     assert set(rows["sufficiency"]) == {"pass"} and set(rows["sufficiency_test"]) == {"relative"}
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/paper.md", "notebooks/04_incomplete_cub.ipynb"]
+)
+def test_the_fine_tuned_figures_that_illustrate_the_authors_recipe_are_of_that_recipe(page):
+    """Once our own recipe has a figure's rows too, the author's becomes `author_NAME`."""
+    linked = r'cub2011-fine-tuned/(\w+)\.(?:png|csv)|show_stored\(CUB_FINE_TUNED, \\"(\w+)'
+    names = ["".join(match) for match in re.findall(linked, (ROOT / page).read_text("utf-8"))]
+    assert names
+    for name in names:
+        assert (
+            "author_hybrid_lint" in (ROOT / "figures" / CUB_FINE_TUNED / f"{name}.csv").read_text()
+        )

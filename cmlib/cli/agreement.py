@@ -80,13 +80,18 @@ def add_runs(folder: Path, sources: list[Path]) -> None:
             raise InputError(
                 f"{path} has no unedited evidence.csv. Chapters 04 to 06 and 09 write it."
             )
-    evidence = merged(*({**p, "fits": latest(p["fits"])} for p in parts.values()))
-    if len(strangers := evidence["fits"].drop(latest(evidence["fits"]).index)):
-        pairs = strangers.merge(latest(evidence["fits"]), "cross", suffixes=("", "_ours"))
+    theirs = merged(*({**parts[path], "fits": latest(parts[path]["fits"])} for path in parts))
+    ours = latest(parts[folder]["fits"])
+    is_new = ~theirs["fits"].set_index(KEYS).index.isin(ours.set_index(KEYS).index)
+    evidence = theirs | {"fits": theirs["fits"][is_new].drop(columns="is_own")}
+    both = pd.concat([ours, evidence["fits"]], ignore_index=True)
+    if len(strangers := both.drop(latest(both).index)):
+        pairs = strangers.merge(latest(both), "cross", suffixes=("", "_ours"))
         cause = _differences(pairs.query("model == model_ours"), "the other") or "their data"
         raise InputError(f"These are different runs, so nothing was added. They differ in {cause}.")
     write_provenance(folder, {})
     add_evidence(folder, evidence)
     ledger.publish(folder)
-    added = len(evidence["fits"]) - len(latest(parts[folder]["fits"]))
-    print(f"Added {added} fit(s) to {folder}, and brought its figures and verdicts up to date.")
+    print(
+        f"Added {is_new.sum()} fit(s) to {folder}, and brought its figures and verdicts up to date."
+    )

@@ -36,7 +36,7 @@ class Model:
 
     def __init__(self, rows: pd.DataFrame, evidence: Evidence) -> None:
         self.rows, self.evidence = rows, evidence
-        self.mean = rows.select_dtypes(float).mean()
+        self.mean = rows.select_dtypes("number").mean()
         self.percent = 100 * self.mean
 
     def table(self, name: str) -> pd.DataFrame:
@@ -199,7 +199,9 @@ def _c5(cem: Model, probcbm: Model, cbm: Model, plain: Model, scale: float) -> J
     enough = (1 - TOLERANCE * scale) * cbm.mean["repaired"]
     holds = [m.mean["repaired"] >= enough and m.intervenable(scale) for m in (cem, probcbm)]
     text = f"the CEM {cem.gain()}; the ProbCBM {probcbm.gain()}; the CBM {cbm.gain()}"
-    untestable = "" if cbm.intervenable(scale) else "the CBM is not shown to be intervenable itself"
+    untestable = UNDECIDED if None in (cem.intervenable(scale), probcbm.intervenable(scale)) else ""
+    if not cbm.intervenable(scale):
+        untestable = "the CBM is not shown to be intervenable itself"
     return Judgement(text, all(holds), any(holds), untestable, f"a plain CEM {plain.gain()}")
 
 
@@ -264,7 +266,7 @@ def _c8(cem: Model, plain: Model, scale: float) -> Judgement:
 )
 def _c9(network: Model, control: Model, scale: float) -> Judgement:
     aligned = network.percent["concept_auc"] - max(control.percent["concept_auc"], 50) >= 20 * scale
-    responds = network.intervenable(scale) and not control.intervenable(scale)
+    responds = network.intervenable(scale) and control.intervenable(scale) is False
     in_part = network.mean["gain"] > 0 and (aligned or responds)
     text = f"{network.auc()}; {network.gain()}"
     return Judgement(text, aligned and responds, in_part, "", f"{control.auc()}; {control.gain()}")

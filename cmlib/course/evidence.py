@@ -17,10 +17,10 @@ FILES = {"fits": "evidence.csv"}
 FILES |= {
     name: f"evidence_{name}.csv" for name in ("curves", "epochs", "sufficiency", "localization")
 }
-KEYS = ["run", "model", "reading", "seed"]  # a later fit with the same keys replaces an earlier one
+KEYS = ["run", "model", "reading", "seed"]  # of fits with the same keys, the latest is used
 TEXTS = dict.fromkeys(["fit", "data", "run", "concepts", "dataset", "model", "group", "time"], str)
 # Not every model is measured in these ways, but a query may ask any row for them.
-OPTIONAL = ["with_data", "kept", "share", "sufficiency", "localization"]
+OPTIONAL = ["chapter", "with_data", "kept", "share", "sufficiency", "localization"]
 
 
 def read_evidence(folder: Path) -> Evidence:
@@ -35,7 +35,10 @@ def merged(*parts: Evidence) -> Evidence:
     """All their fits, of which a later part's come first. A fit keeps all that was measured on it."""
     newest_first = [part for part in reversed(parts) if part]
     fits = pd.concat(part["fits"] for part in newest_first).groupby("fit", sort=False).first()
-    fits = fits.reset_index().drop_duplicates(KEYS).sort_values(KEYS, ignore_index=True)
+    fits = fits.reset_index().reindex(columns=dict.fromkeys(["fit", *fits, *OPTIONAL]))
+    # A fit that was trained again replaces the earlier one, once it has the same measures.
+    again = fits[[*KEYS, "role"]].join(fits[OPTIONAL[1:]].isna()).duplicated()
+    fits = fits[~again].sort_values(KEYS, ignore_index=True)
     evidence = {"fits": fits}
     for name in list(FILES)[1:]:
         wanted = set(fits["fit"])
@@ -50,43 +53,56 @@ def merged(*parts: Evidence) -> Evidence:
 
 def add_evidence(folder: Path, new: Evidence) -> None:
     with outputs.editing(folder / FILES["fits"]):
-        if not (folder / FILES["fits"]).exists() and outputs.read_verdicts(folder):
-            outputs.back_up(folder, "claims.csv", "has verdicts of an earlier version")
-        evidence = merged(read_evidence(folder), new)
+        if not (old := read_evidence(folder)):  # An earlier version wrote these, or one was edited.
+            for name in [*FILES.values(), "claims.csv"]:
+                if (folder / name).exists():
+                    outputs.back_up(folder, name, "has results that this run cannot add to")
+                    (folder / name).unlink()
+        evidence = merged(old, new)
         files = {FILES[name]: outputs.as_csv(table) for name, table in evidence.items()}
         outputs.replace_files(folder, files)
 
 
-def latest(fits: pd.DataFrame) -> pd.DataFrame:
-    """Where runs share a folder: those on the latest data, and of them the latest of each recipe."""
-    fits = fits.sort_values("time", kind="stable")
-    fits = fits[fits["data"] == fits["data"].iloc[-1]]
+def latest(fits: pd.DataFrame, chapter: str = "") -> pd.DataFrame:
+    """Where runs share a folder: those on the latest data, and of them the latest of each recipe.
+
+    A run of this `chapter` comes before later ones of other chapters, which may lack its parameters.
+    """
+    fits = fits.assign(is_own=fits["chapter"] == chapter).sort_values("time", kind="stable")
+    fits = fits[fits["data"] == fits["data"].iloc[-1]].sort_values("is_own", kind="stable")
     return fits[fits["run"] == fits.groupby("recipe")["run"].transform("last")].sort_index()
 
 
-def of_recipe(evidence: Evidence, recipe: str) -> pd.DataFrame:
+def of_recipe(evidence: Evidence, recipe: str, chapter: str) -> pd.DataFrame:
     """The rows of our recipe or of the author's, with their `baseline` and each one's `lead` over it.
 
     The baseline is the recipe's own Independent CBM. On frozen features the author's is
     under-trained, so there ours stands in for it.
     """
-    fits = latest(evidence["fits"])
-    fits = fits.reindex(columns=list(dict.fromkeys([*fits, *OPTIONAL])))
+    current = latest(evidence["fits"], chapter)
+    fits = evidence["fits"][
+        evidence["fits"]["run"].isin(current["run"][current["recipe"] == recipe])
+    ]
     own = fits["recipe"] == recipe
-    baseline = (fits["role"] == "independent") & (fits["reading"] == "trained")
-    if fits.loc[own, "image_size"].any():
-        baseline &= own
-    else:
-        baseline &= (fits["recipe"] == "ours") & (fits["image_size"] == 0)
+    trained = fits["reading"] == "trained"
+    baseline = trained & (fits["role"] == "independent")
+    baseline &= own if fits["image_size"].any() else fits["recipe"] == "ours"
     lead = fits["accuracy"].where(fits["role"] != "other") - fits.loc[baseline, "accuracy"].mean()
     fits = fits.assign(baseline=baseline, lead=lead, role=fits["role"].where(own, "baseline"))
+
+    # A Hybrid with a new f stands in only for one whose own localization was not tested.
+    tested = fits["role"][own & trained & fits["localization"].notna()]
+    own &= ~((fits["reading"] == "refitted") & fits["role"].isin(tested))
     places = {name: place for place, name in enumerate(LOOKS)}  # the order of every figure
     return fits[own | baseline].sort_values("model", key=lambda m: m.map(places), kind="stable")
 
 
 def selected(fits: pd.DataFrame, query: str) -> pd.DataFrame:
-    """`fits.query(query)`. That prepares every column, so it is given only those that it may need."""
-    return fits[fits[[name for name in fits if name in query]].eval(query)]
+    """The latest fit of each model and seed that the query matches."""
+    rows = fits[
+        fits[[name for name in fits if name in query]].eval(query)
+    ]  # fewer columns are faster
+    return rows[rows["time"] == rows.groupby(KEYS)["time"].transform("max")]
 
 
 def long_table(evidence: Evidence, name: str, rows: pd.DataFrame) -> pd.DataFrame:

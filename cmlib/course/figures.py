@@ -1,7 +1,7 @@
 """The figures that are drawn from the evidence alone. Every verdict names one of them."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import pandas as pd
@@ -171,6 +171,7 @@ class Drawing(NamedTuple):
     title: str
     table: pd.DataFrame
     source: str
+    fits: pd.DataFrame  # all the rows of that recipe and run, for the claims
 
     def figure(self) -> Figure:
         chart = CHARTS[self.chart]
@@ -180,11 +181,11 @@ class Drawing(NamedTuple):
 
 def drawings(evidence: Evidence, *names: str) -> Iterator[Drawing]:
     """These charts, or all, for each recipe that has their rows. Ours gets the plain name."""
-    fits = {recipe: of_recipe(evidence, recipe) for recipe in RECIPES if evidence}
+    fits = cache(partial(of_recipe, evidence))
     for name in names or CHARTS:
         chart, prefix = CHARTS[name], ""
-        for recipe, own in fits.items():
-            rows = selected(own, chart.query)
+        for recipe in RECIPES if evidence else ():
+            rows = selected(fits(recipe, chart.chapter), chart.query)
             try:
                 title = chart.title.format_map(_means(rows))
             except KeyError:
@@ -193,7 +194,15 @@ def drawings(evidence: Evidence, *names: str) -> Iterator[Drawing]:
             if chart.table:
                 table = long_table(evidence, chart.table, rows).drop(columns="fit")
             if len(table):
-                yield Drawing(name, recipe, prefix + name, title, table, _source(rows, recipe))
+                yield Drawing(
+                    name,
+                    recipe,
+                    prefix + name,
+                    title,
+                    table,
+                    _source(rows, recipe),
+                    fits(recipe, chart.chapter),
+                )
                 prefix = "author_"
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from cmlib.course import outputs, plots
 from cmlib.course.claims import CLAIMS, Claim, Model, most
-from cmlib.course.evidence import Evidence, latest, of_recipe, read_evidence, selected
+from cmlib.course.evidence import Evidence, latest, read_evidence, selected
 from cmlib.course.figures import CHARTS, Drawing, drawings
 from cmlib.course.outputs import Record
 
@@ -27,10 +27,9 @@ COLUMNS = (
 
 def verdicts(evidence: Evidence, shown: list[Drawing]) -> Iterator[Record]:
     """A record for each claim and recipe whose models are all there, and whose figure is `shown`."""
-    fits = {recipe: of_recipe(evidence, recipe) for recipe in {each.recipe for each in shown}}
     for key, claim in CLAIMS.items():
         for drawing in [each for each in shown if each.chart == claim.figure]:
-            if found := _judged(claim, fits[drawing.recipe], evidence):
+            if found := _judged(claim, drawing.fits, evidence):
                 yield found | {
                     "claim": key,
                     "paper": claim.paper,
@@ -113,7 +112,8 @@ def publish(folder: Path, drawn: Mapping[tuple[str, bytes], bytes] = {}) -> None
     `drawn` holds the pictures that need not be drawn again, by their title and table.
     """
     with outputs.editing(folder / "claims.csv"):
-        evidence = read_evidence(folder)
+        if not (evidence := read_evidence(folder)):
+            return
         shown = list(drawings(evidence))
         files = {"claims.csv": outputs.as_csv(ledger(verdicts(evidence, shown)))}
         plots.use_style()

@@ -27,17 +27,19 @@ def describe(data: Dataset) -> str:
 
 def run_columns(data: Dataset, parameters: Mapping[str, Any]) -> Columns:
     """What all the fits of a run share. Fits with the same `run` may be set side by side."""
-    # Machines round features differently, so data is known by its names and its labels.
+    # Machines round features differently, so of the inputs only three digits of their spread count.
+    spread = f"{data.test.x[:64].to('cpu').double().std():.3g}"
     labels = [part for name in SPLITS for part in (data.split(name).c, data.split(name).y)]
     row: Columns = {
-        "data": digest(data.name, data.backbone, data.concept_names, *labels)[:8],
+        "data": digest(data.name, data.backbone, data.concept_names, spread, *labels)[:8],
         "dataset": data.name,
         "concepts": digest(data.concept_names)[:8],
         "backbone": data.backbone,
         "profile": parameters["profile"],
         "image_size": data.train.x.shape[-1] if data.has_images else 0,
     }
-    return row | {"run": digest(row, parameters["epochs"], float(parameters["lambda_int"]))[:8]}
+    size = parameters["epochs"], parameters["steps"], float(parameters["lambda_int"])
+    return row | {"run": digest(row, size)[:8]}
 
 
 def rows_of(

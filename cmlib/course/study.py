@@ -95,7 +95,7 @@ class Study:
         self.evidence: Evidence = {}  # of this run alone
 
         self._unsaved: list[Evidence] = []
-        self._run = run_columns(self.data, settings)
+        self._run = run_columns(self.data, settings) | {"chapter": chapter}
         self._started = datetime.now(UTC)
         self._fingerprint = self.data.fingerprint
         self._figures: list[str] = []

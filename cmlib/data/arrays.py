@@ -29,7 +29,9 @@ from cmlib.devices import CPU, seeded
 from cmlib.errors import InputError, explained, listed, refuse_repeats
 from cmlib.storage import digest
 
-CLASS_COLUMN = r"(?i)class|label|target|category|species|index|(\b|_)(idx?|y)$"
+CLASS_COLUMN = (
+    r"(?i)(class|cls|label|target|category|species|outcome)?[ _]?(idx?|index|number|code)?|y"
+)
 NO_ARRAY = (RuntimeError, TypeError, ValueError)  # raised for values that make no array
 
 
@@ -55,7 +57,7 @@ def make_dataset(
     inputs = read_inputs(x, "x")
     choice = as_choice(concepts)
     refuse_other_orders(x=x, c=c, y=y, split=split)
-    if split is None and choice and isinstance(c, pd.DataFrame) and len(c) == len(inputs):
+    if split is None and isinstance(c, pd.DataFrame) and len(c) == len(inputs):
         refuse_hidden_split(
             c.rename(columns=str).drop(columns=chosen_columns(choice, [*map(str, c)]))
         )
@@ -104,9 +106,11 @@ def read_labels(
 
 def refuse_other_orders(**parts: Any) -> None:
     """Rows are matched by position, so tables that have the same index must have it in one order."""
-    tables = {n: part for n, part in parts.items() if isinstance(part, pd.DataFrame | pd.Series)}
-    for (one, a), (other, b) in itertools.combinations(tables.items(), 2):
-        if len(a) == len(b) and set(a.index) == set(b.index) and not a.index.equals(b.index):
+    tables = pd.DataFrame | pd.Series
+    indexes = {n: part.index.astype(str) for n, part in parts.items() if isinstance(part, tables)}
+    for (one, a), (other, b) in itertools.combinations(indexes.items(), 2):
+        shared = a[a.isin(b)]
+        if len(a) == len(b) and len(shared) > 0.9 * len(a) and not shared.equals(b[b.isin(a)]):
             raise InputError(
                 f"{one} and {other} have the same index in different orders. To match them by index, "
                 f"pass {other}.loc[{one}.index]. To match them by position, reset both indexes."
@@ -196,7 +200,9 @@ def _classes_of(table: pd.DataFrame, c: Any, labels: pd.Series, names: list[str]
     if found is None:
         naming = [n for n, cells in table.items() if keys <= set(map(column_key, as_text(cells)))]
         if keys <= {"0", "1", *TRUTH}:  # any concept would seem to name those, so we go by its name
-            naming = [name for name in naming if re.search(CLASS_COLUMN, name)]
+            naming = [
+                name for name in naming if re.fullmatch(CLASS_COLUMN, name) or name == labels.name
+            ]
         found = table.pop(naming[0]) if naming else None
     if found is not None:
         found = _column(found, "c")

@@ -25,12 +25,10 @@ from cmlib.storage import digest
 Table = tuple[pd.Series, pd.DataFrame]
 SPLIT_NAMES = {name: name for name in SPLITS} | {"training": "train", "testing": "test"}
 SPLIT_NAMES |= dict.fromkeys(["valid", "validation", "dev", "development"], "val")
-# What public tables call a split that is not in our words: is_train, set, kfold, and so on
-SPLIT_COLUMN = (
-    r"(.* )?(train\w*|\w*split|k?fold|partition|holdout|held ?out)( .*)?"
-    r"|((is|in|for|use|used|data|eval) ?)*(test|val|valid|dev|eval|set|subset)(ing|ation)?"
-    r"( ?(set|flag|id|name|type|image|img|sample))*"
-)
+# The words in which public tables name a split, or write its values: is_train, kfold, PublicTest
+SPLIT_WORD = r"(is)?(train|test|val|valid|dev|eval)(ing|ation)?"
+SPLIT_WORD += r"|(sub)?set|\w*splits?|k?folds?|partition|holdout"
+FILLER = r"is|in|for|used?|data|dataset|cv|k|official|public|private|flag|mask|id|image|img"
 TOLERATED = 0.1  # the fraction of held-out samples that may have a class or value that is new
 
 
@@ -55,8 +53,10 @@ def annotate(
 
     n_words = Counter(concepts.group_of(name) for name in fixed if name not in per_class)
     for name in per_class:
-        named = ~concepts.is_missing(concepts.as_text(per_class[name]))
-        if not choice and n_words[name] >= max(3, 0.9 * named.sum()):
+        if choice or n_words[name] < 2 or len(per_class) < 3:
+            continue
+        filled = concepts.read_concepts(per_class[[name]]).notna().any(axis=1).sum()
+        if n_words[name] >= max(0.9 * filled, 0.6 * len(per_class)):
             raise InputError(
                 f"The class table's column {name!r} has another word for each class, so as a concept "
                 "it gives the label away. Remove it, or say what to use with concepts= or --concepts."
@@ -99,19 +99,26 @@ def _check_labels(labels: pd.Series, declared: list[str]) -> None:
 def refuse_hidden_split(unread: pd.DataFrame) -> None:
     """We would draw a split of our own, and train on samples that the user has held out."""
     for name, column in unread.items():
-        cells = set(concepts.as_text(column).str.lower())
-        words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_\d]+", " ", str(name)).strip().lower()
-        holds_our_words = {"train", "training"} & cells or len(SPLIT_NAMES.keys() & cells) > 1
-        if 1 < len(cells) <= 20 and (holds_our_words or re.fullmatch(SPLIT_COLUMN, words)):
+        cells = set(concepts.as_text(column))
+        by_its_words = _names_a_split(str(name)) or all(map(_names_a_split, cells - {""}))
+        if 1 < len(cells) <= 20 and by_its_words:
             raise InputError(
                 f"The column {name!r} seems to hold a split, with {listed(sorted(cells))}. Write it "
                 "as train, val and test, in a column called split or in make_dataset's split=. If it "
-                "is no split, remove it."
+                "is no split, remove it, or choose it with concepts=."
             )
 
 
+def _names_a_split(text: str) -> bool:
+    words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", text)]
+    telling = [word for word in words if not re.fullmatch(FILLER, word)]
+    return bool(telling) and all(re.fullmatch(SPLIT_WORD, word) for word in telling)
+
+
 def refuse_transposed(class_table: pd.DataFrame, labels: pd.Series) -> None:
-    if set(labels) <= set(class_table):
+    names = set(labels)
+    has_their_rows = names <= {*class_table.index, *class_table.to_numpy(str).flat}
+    if names <= set(class_table) and not has_their_rows:
         raise InputError(
             "The class table has a column for each class. Transpose it: each needs a row."
         )

@@ -15,8 +15,8 @@ MISSING = {"", "?", ".", "-", "--", "–", "—", "na", "n/a", "n.a.", "nan", "n
 MISSING |= {"<na>", "\\n", "#n/a", "#null!", "#value!", "#div/0!"}  # as programs export a gap
 # A class may have one of these names, but a concept's value never does.
 NO_VALUE = (
-    r"not[ _-]?(available|applicable|recorded|reported|assessed|specified|provided|annotated|labell?ed)"
-    r"|unavailable|unlabell?ed|unannotated|no[ _-]?data|missing[ _-](value|data|label)"
+    r"\[?not[ _-]?(available|applicable|recorded|reported|assessed|measured|tested|known|specified|"
+    r"provided|annotated|labell?ed)\]?|unlabell?ed|no[ _-]?data|missing[ _-](value|data|label)|#\w+[!?]"
 )
 MINUS_ONE, ZERO = (-1, "-1", "-1.0", "-1,0"), (0, "0", "0.0", "0,0")
 UNSURE = 'Write 0 for absent. For "unsure" or "missing", leave the cell empty.'
@@ -121,7 +121,9 @@ def _read_column(name: str, column: pd.Series) -> pd.DataFrame:
         return _degrees(name, column.astype(float))
     cells = as_text(column)
     cells = cells.map({cell: column_key(cell) for cell in cells.unique()})
-    cells = cells.mask(is_missing(cells) | cells.str.fullmatch(NO_VALUE))
+    written = set(cells)  # beside "available", "not available" is a value
+    gaps = [c for c in written if re.fullmatch(NO_VALUE, c) and c[len("not ") :] not in written]
+    cells = cells.mask(is_missing(cells) | cells.isin(gaps))
     numbers = {cell: _number(cell) for cell in cells.dropna().unique()}
     words = [cell for cell, number in numbers.items() if number is None]
     if not words:

@@ -76,7 +76,7 @@ def load_folder(
         raise InputError(f"{place}: this table lacks the column {column!r}, which another has.")
     c, y = assembly.annotate((labels, table if choice else table[read]), class_table, choice)
     unread = table.drop(columns=read)
-    if not any(marks):
+    if "test" not in marks:
         assembly.refuse_hidden_split(unread)
     if c.empty:
         raise InputError(

@@ -3,7 +3,6 @@
 We cannot see all that a user's own class depends on, so its fits are never cached.
 """
 
-import inspect
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -40,10 +39,9 @@ class Job:
         """Only if all of the model's code is ours. A notebook can give a class of ours a method."""
         classes = [kind_of(self.recipe).build, *vars(models).values()]
         modules = [each for each in classes if torch.nn.Module in getattr(each, "__mro__", ())]
-        methods = [m for each in modules for m in vars(each).values() if inspect.isfunction(m)]
-        packages = {method.__globals__["__name__"].partition(".")[0] for method in methods}
-        is_ours = classes[0].__module__.startswith("cmlib.") and packages <= {"cmlib", "torch"}
-        return is_ours and not self.factory
+        members = [member for each in modules for member in vars(each).values()]
+        homes = {getattr(each, "__module__", "cmlib") for each in [classes[0], *members]}
+        return not self.factory and all(home.startswith("cmlib") for home in homes)
 
     @cached_property
     def where(self) -> str:

@@ -25,7 +25,7 @@ from cmlib.core.evaluation import Scores
 from cmlib.core.interface import Split
 from cmlib.core.loop import Trainer
 from cmlib.data.dataset import Dataset
-from cmlib.devices import CPU, seeded
+from cmlib.devices import CPU, DEVICES, seeded
 from cmlib.errors import InputError, explained, listed
 from cmlib.storage import digest, writing
 from cmlib.training.building import Factory, build, copy_of
@@ -90,8 +90,13 @@ def load(path: str | os.PathLike[str], module: nn.Module | Factory | None = None
         card = Card(**header)
     if module is None and card.own_module:
         raise InputError(f"{path} holds your own module: give its class or an instance as module=.")
-    model = module if isinstance(module, nn.Module) else _rebuilt(card, module, described)
+    model = module if isinstance(module, nn.Module) else _rebuilt(card, module)
     advice = PASS_AN_INSTANCE if module is not model and module else ""
+    if other := _differing(described["marks"], _attributes(model)["marks"]):
+        raise InputError(
+            f"The model was trained with another {listed(other)} than it has now. {advice} A tensor "
+            "is saved with the model if you use register_buffer."
+        )
     with explained(f"The weights in {path} do not fit the model", RuntimeError, advice=advice):
         model.load_state_dict(weights)
     _restore(model, described["values"])
@@ -108,19 +113,13 @@ def _stored_recipe(settings: dict[str, Any] | None) -> Recipe | None:
         return Recipe(**settings)
 
 
-def _rebuilt(card: Card, factory: Factory | None, described: dict[str, Any]) -> nn.Module:
+def _rebuilt(card: Card, factory: Factory | None) -> nn.Module:
     """The file holds no data, so the factory gets one sample of zeros, with the right shapes."""
     x, c = torch.zeros(1, *card.input_shape), torch.zeros(1, len(card.concept_names))
     one = Split(x, c, torch.zeros(1, dtype=torch.long))
     shapes = Dataset("", one, one, one, card.concept_names, card.class_names, card.backbone)
     with explained("Cannot build the model", Exception, advice=PASS_AN_INSTANCE), seeded(0, CPU):
-        model = build(shapes, card.built_by or card.recipe or Recipe(), factory, False)
-    if other := _differing(described["marks"], _attributes(model)["marks"]):
-        raise InputError(
-            f"The model was trained with another {listed(other)} than its factory gives it now. "
-            f"{PASS_AN_INSTANCE} A tensor is saved with the model if you use register_buffer."
-        )
-    return model
+        return build(shapes, card.built_by or card.recipe or Recipe(), factory, False)
 
 
 class Checkpoint(AbstractContextManager):
@@ -265,5 +264,5 @@ def _restore(model: nn.Module, values: dict[str, Any]) -> None:
     modules = dict(model.named_modules())
     for name, value in values.items():
         path, _, attribute = name.rpartition(".")
-        if path in modules:
+        if path in modules and str(value).partition(":")[0] not in DEVICES[1:]:  # it may have moved
             vars(modules[path])[attribute] = value

@@ -44,13 +44,13 @@ def check_unseen(model: nn.Module, data: Dataset, split: str) -> None:
     known = trained_on(model)
     known = known if len(known) else hashes(data, "train")
     copies = np.isin(hashes(data, split), known)
-    expected = 0.0
-    if _can_repeat_by_nature(data.split(split).x):
+    allowed = TOLERATED
+    if copies.mean() >= allowed and _can_repeat_by_nature(data.split(split).x, len(known)):
         # A fresh sample is a repeat about as often as a training sample is one of another.
         counts = np.unique(known, return_counts=True)[1]
-        repeats = counts[counts > 1].sum() / max(len(known), 1)
-        expected = repeats + 3 * math.sqrt(repeats * (1 - repeats) / len(copies))
-    if copies.sum() >= max(2, (expected + TOLERATED) * len(copies)):
+        repeats = counts[counts > 1].sum() / len(known)
+        allowed += repeats + 3 * math.sqrt(repeats * (1 - repeats) / len(copies))
+    if copies.sum() >= max(2, allowed * len(copies)):
         raise InputError(
             f"{copies.sum()} of the {len(copies)} {split} samples are copies of samples that the "
             "model trains on, which would flatter every result. Mark copies alike in a column "
@@ -59,10 +59,13 @@ def check_unseen(model: nn.Module, data: Dataset, split: str) -> None:
         )
 
 
-def _can_repeat_by_nature(x: Any) -> bool:
-    """A few counts, codes or yes-or-no features can. Pictures and measurements cannot."""
-    if x.shape[1:].numel() > 128:
-        return False
-    columns = x[:2000].to("cpu").flatten(1).T.double()
-    values = [len(column.unique()) for column in columns]
-    return sum(map(math.log2, values)) <= 128 and (max(values) <= 20 or not columns.frac().any())
+def _can_repeat_by_nature(x: Any, n_known: int) -> bool:
+    """A few counts, codes or yes-or-no features can. Pictures and rows of measurements cannot.
+
+    We take the features as independent, and leave a wide margin because they seldom are.
+    """
+    chance = 1.0  # that two samples agree in every feature
+    for column in x[:500].to("cpu").flatten(1).T:
+        counts = column.unique(return_counts=True)[1]
+        chance *= (counts / len(column)).square().sum().item()
+    return chance * n_known > 1e-5

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
+import torch
 
 import cmlib
 from cmlib import PRESETS
@@ -66,11 +67,42 @@ class Mine(cmlib.models.HybridCBM):
         lambda recipe: (Mine, recipe),
     ],
 )
-def test_a_verdict_goes_when_its_model_is_changed_and_comes_back_with_it(small, out, hybrid):
-    assert claims_after(out, small) == ["C1", "C2"]
+def test_a_changed_model_gets_no_verdict_and_takes_none_from_the_real_one(small, out, hybrid):
     assert claims_after(out, small, hybrid) == []
     assert claims_after(out, small) == ["C1", "C2"]
-    assert len(pd.read_csv(out / "evidence.csv")) == 2
+    before = (out / "claims.csv").read_text()
+    claims_after(out, small, hybrid)
+    assert (out / "claims.csv").read_text() == before
+
+
+def test_a_chapters_figure_is_of_its_own_run_whichever_chapter_ends_last(small, out):
+    def accuracies(chapter, **parameters):
+        study = Study(chapter, small, profile="smoke", out=out, n_seeds=1, **parameters)
+        found = study.compare(
+            {name: study.presets[name] for name in ("independent", "hybrid_lint")}
+        )
+        study.verdicts()
+        return pytest.approx(found.results["l_int_bits"].tolist(), rel=1e-5)
+
+    asked_for = accuracies("04_incomplete_cub", epochs=5)
+    assert pd.read_csv(out / "main_results.csv")["l_int_bits"].tolist() != accuracies("09_appendix")
+    assert pd.read_csv(out / "main_results.csv")["l_int_bits"].tolist() == asked_for
+
+
+def test_a_fit_that_another_machine_trains_again_takes_no_measure_away(out):
+    shutil.copytree(checkout() / "figures" / "aviary", out)
+    before = [row["claim"] for row in read_verdicts(out)]
+    study = Study("06_simplicity_bias", cmlib.load_dataset("aviary"), out=out, n_seeds=1)
+    study.compare({"hybrid_lint": study.presets["hybrid_lint"]})  # with no measure of its weights
+    study.verdicts()
+    assert [row["claim"] for row in read_verdicts(out)] == before
+
+
+def test_a_model_that_is_always_right_is_judged(out):
+    y = torch.arange(600) % 4
+    easy = cmlib.make_dataset(torch.eye(4)[y] + 0.01 * torch.randn(600, 4), torch.eye(4)[y], y)
+    assert claims_after(out, easy, epochs=30) == ["C1", "C2"]
+    assert set(pd.read_csv(out / "evidence.csv")["accuracy"]) == {1}
 
 
 def test_another_weight_gets_its_figure_but_no_verdict_and_loses_no_row(small, out):
@@ -115,16 +147,18 @@ def test_a_fine_tuned_fits_rows_are_saved_before_the_next_fit_starts(pictures, o
 
 def test_edited_evidence_is_kept_and_is_no_evidence(small, out, capsys):
     claims_after(out, small)
-    (out / "evidence.csv").write_text(edited := (out / "evidence.csv").read_text() + "a note")
-    Study("test", small, profile="smoke", out=out).verdicts()
-    assert read_verdicts(out) == [] and "evidence.csv was edited" in capsys.readouterr().err
+    rows = (out / "evidence.csv").read_text()
+    (out / "evidence_curves.csv").write_text("my notes")
     assert claims_after(out, small) == ["C1", "C2"]
-    assert [path.read_text() for path in out.glob(".cmlib-backups/*/*")] == [edited]
+    assert "evidence_curves.csv was edited" in capsys.readouterr().err
+    assert {rows, "my notes"} <= {path.read_text() for path in out.glob(".cmlib-backups/*/*")}
 
 
 def test_a_run_into_a_folder_of_the_last_release_keeps_its_verdicts(small, out):
     old = checkout() / "tests" / "release" / "298b022" / "results"
-    claims_after(shutil.copytree(old, out), small)
+    Study("test", small, out=shutil.copytree(old, out)).verdicts()  # a chapter that trains nothing
+    assert len(read_verdicts(out)) == 5
+    claims_after(out, small)
     (kept,) = out.glob(".cmlib-backups/*/claims.csv")
     assert kept.read_bytes() == (old / "claims.csv").read_bytes()
 

@@ -29,6 +29,10 @@ def folder_of(path, **tables):
         ("is_valid", [False, True]),
         ("is_training_image", [1, 0]),
         ("kfold", [0, 1]),
+        ("istrain", [1, 0]),
+        ("test_mask", [0, 1]),
+        ("group", ["train_set", "test_set"]),
+        ("use", ["", "test"]),
         ("Data Split", ["tr", "te"]),
         ("usage", ["Training", "PublicTest"]),
     ],
@@ -45,7 +49,9 @@ def test_a_split_under_another_name_is_never_dropped(column, values, tmp_path):
     )
 
 
-@pytest.mark.parametrize("column", ["test_result", "set_size", "stage", "constraint", "value"])
+@pytest.mark.parametrize(
+    "column", ["test_result", "set_size", "stage", "constraint", "skin_fold", "trainee"]
+)
 def test_an_ordinary_column_is_not_taken_for_a_split(column):
     table = TABLE.assign(**{column: [0, 1] * 30})
     assert cmlib.make_dataset(X, table, table["label"], concepts=["ripe"]).concept_names == ["ripe"]
@@ -167,3 +173,27 @@ def test_a_warm_cache_reads_no_photo_until_one_changes(folder, monkeypatch):
     assert load() == [192, 0, 0] and ".png" not in opened
     Image.new("RGB", (12, 9), (0, 9, 0)).save(folder / "images" / "24.png")
     assert load() == [0, 9, 0]
+
+
+def test_a_split_column_counts_in_a_lone_training_table_and_among_unchosen_concepts(tmp_path):
+    table = TABLE.assign(is_test=np.repeat([0, 1], [40, 20]))
+    with pytest.raises(InputError, match="seems to hold a split"):
+        cmlib.load_dataset(folder_of(tmp_path, train=table), concepts=["ripe"])
+    with pytest.raises(InputError, match="seems to hold a split"):
+        cmlib.make_dataset(X, table[["ripe", "is_test"]], table["label"])
+
+
+def test_tables_that_only_resemble_a_mistake_are_read():
+    vehicles = TABLE.assign(
+        label=["bus", "car", "train"] * 20, lift=["available", "not available"] * 30
+    )
+    data = cmlib.make_dataset(X, vehicles, vehicles["label"], concepts=["lift"])
+    assert data.concept_names == ["lift::available", "lift::not available"]
+    colours = pd.DataFrame({"label": ["red", "green"], "red": [1, 0], "green": [0, 1]})
+    assert cmlib.make_dataset(X, colours, ["red", "green"] * 30).concept_table.tolist() == [
+        [0, 1],
+        [1, 0],
+    ]
+    lesions = pd.DataFrame({"targetoid": [1, 0]})
+    assert cmlib.make_dataset(X, lesions, [0, 1] * 30).concept_table.tolist() == [[1], [0]]
+    cmlib.make_dataset(pd.DataFrame(X)[:-1], TABLE[["ripe"]][1:], TABLE["label"][1:])  # a lag

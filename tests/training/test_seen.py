@@ -69,7 +69,13 @@ def test_test_rows_that_copy_training_rows_are_refused_for_any_model(wrap, copie
 
 
 @pytest.mark.parametrize(
-    "x", [RNG.integers(0, 2, (401, k)) for k in (3, 8)] + [RNG.poisson(90, 401)]
+    "x",
+    [RNG.integers(0, 2, (401, k)) for k in (3, 8)]
+    + [
+        RNG.poisson(90, 401),
+        RNG.integers(20, 70, 401) / 100,
+        np.eye(150)[RNG.integers(0, 150, 401)],
+    ],
 )
 def test_inputs_that_repeat_by_nature_are_scored(x):
     data = cmlib.make_dataset(x, C, Y, split=["train", "train", "val", "test"] * 100 + ["train"])
@@ -96,3 +102,10 @@ def test_features_that_another_machine_rounded_otherwise_are_still_known():
     again = replace(data.train, x=data.train.x * (1 + 1e-7 * torch.randn(data.train.x.shape)))
     with pytest.raises(InputError, match="copies"):
         cmlib.intervention_curve(cmlib.train(data, QUICK), replace(data, test=again))
+
+
+def test_oversampling_does_not_make_many_yes_or_no_features_repeat_by_nature():
+    rows = np.r_[np.tile(np.arange(200), 2), np.arange(100)]
+    x, split = RNG.integers(0, 2, (200, 40))[rows], ["train"] * 400 + ["test"] * 100
+    with pytest.raises(InputError, match="copies"):
+        cmlib.compare(cmlib.make_dataset(x, C[rows], Y[rows], split=split), {"m": QUICK}, 1)

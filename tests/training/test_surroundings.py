@@ -4,6 +4,7 @@ import os
 import pickle
 import socket
 from dataclasses import replace
+from functools import partialmethod
 from types import SimpleNamespace
 
 import pytest
@@ -76,6 +77,7 @@ def test_a_setting_for_a_trunk_that_the_model_lacks_is_refused(small, setting):
     ("owner", "name", "method"),
     [
         (HybridCBM, "extra_loss", lambda self, b, c: 100 * b.residual.square().mean()),
+        (HybridCBM, "extra_loss", partialmethod(lambda self, b, c, w: w * b.residual.mean(), w=50)),
         (Encoder, "forward", lambda self, x: self.layer(x).tanh()),
     ],
 )
@@ -196,3 +198,14 @@ sys.meta_path.insert(0, Interrupt())
     with run_kernel() as kernel:
         replies = [kernel.execute_interactive(code, timeout=300) for code in (start + train, train)]
     assert [reply["content"].get("ename") for reply in replies] == ["KeyboardInterrupt", None]
+
+
+def test_an_instance_keeps_its_device_and_is_refused_if_a_tensor_was_not_saved(small, tmp_path):
+    trained, fresh = cmlib.fit(Annealed(), small, QUICK), Annealed()
+    trained.place, trained.scale = "cuda:1", torch.tensor(0.1)
+    fresh.place, fresh.scale = "cpu", torch.tensor(9.0)
+    cmlib.save(trained, tmp_path / "model")
+    with pytest.raises(InputError, match="another 'scale'"):
+        cmlib.load(tmp_path / "model", fresh)
+    fresh.scale = torch.tensor(0.1)
+    assert cmlib.load(tmp_path / "model", fresh).place == "cpu"
