@@ -67,7 +67,7 @@ def test_the_wheel_builds_a_site_that_offers_the_package(
     call(sys.executable, "-m", "pip", "wheel", *offline, "-w", "again", "site/benign-leakage.zip")
     wheels = (zipfile.ZipFile(next(f.glob("*.whl"))) for f in (tmp_path, tmp_path / "empty/again"))
     first, again = ({n for n in each.namelist() if "/." not in n} for each in wheels)
-    assert first == again and "cmlib/cli/reference.json" in first
+    assert first == again and "cmlib/cli/reference/evidence.csv" in first
 
 
 @pytest.mark.slow

@@ -294,13 +294,15 @@ def test_copies_of_a_review_do_not_narrow_any_interval():
 
     def widths(data):
         report = cmlib.audit(model, data)
-        found = [metric.high - metric.low for metric in report.metrics.values()]
+        found = {name: metric.high - metric.low for name, metric in report.metrics.items()}
         columns = {"response": "gain", "sufficiency": "kept", "concept_leakage": "leakage"}
         for table, column in columns.items():
-            found.append(report.tables[table].eval(f"{column}_high - {column}_low").mean())
-        return torch.tensor([*found, report.tables["curve"].eval("high - low").mean()])
+            found[table] = report.tables[table].eval(f"{column}_high - {column}_low").mean()
+        return pd.Series(found | {"curve": report.tables["curve"].eval("high - low").mean()})
 
-    assert (widths(replace(naive, about=about)) / widths(naive)).min() > 1.4  # √4 would be 2
+    wider = widths(replace(naive, about=about)) / widths(naive)
+    assert wider.pop("share") > 1.1  # Most of its width is the allowance for the probes' bias.
+    assert (wider > 1.4).all()  # √4 would be 2
 
 
 def test_with_many_concepts_the_pairs_are_a_sample_and_the_report_says_so(
