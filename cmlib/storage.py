@@ -93,7 +93,7 @@ def writing(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".partial-{os.getpid():08x}-{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        for left in path.parent.glob(f".partial-{'[0-9a-f]' * 8}-{glob.escape(path.name)}"):
+        for left in path.parent.glob(f".partial-{'[0-9a-f]' * 8}-*{glob.escape(path.name)}"):
             if left == scratch or int(left.name.split("-")[1], 16) not in psutil.pids():
                 remove(left)  # a process that was killed left it behind
         yield scratch

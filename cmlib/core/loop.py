@@ -17,7 +17,9 @@ from .interface import Bottleneck, ConceptModel, Split, class_logits
 from .losses import concept_loss, decorrelation_loss, intervention_loss, rarity, task_loss
 from .recipe import Recipe, Stage, jointly, make_optimizer, make_schedule
 
-DIVERGED = 10  # a loss that has grown by this factor will not recover. Overfitting stays well below
+# A loss that has grown by this factor will not recover. A sound model can be confidently wrong on a
+# few unusual samples, so the validation loss gets more room.
+DIVERGED = {"training": 10, "validation": 100}
 
 
 def train_model(
@@ -174,7 +176,7 @@ class Trainer:
     def _refuse_divergence(self, kind: str, loss: float) -> None:
         # A model that was trained before starts near 0, so we count at least a nat for each term.
         least = self.stage.lambda_y + self.stage.lambda_c + self.stage.lambda_int + 1
-        if not loss < DIVERGED * max(self.first_loss, least):  # NaN is below no limit
+        if not loss < DIVERGED[kind] * max(self.first_loss, least):  # NaN is below no limit
             raise InputError(
                 f"Training diverged: the loss began at {self.first_loss:.3g}, and in epoch "
                 f"{self.epoch} the {kind} loss was {loss:.3g}. Lower lr ({self.recipe.lr}), "

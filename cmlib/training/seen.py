@@ -15,6 +15,7 @@ from cmlib.data.dataset import Dataset
 from cmlib.errors import InputError
 
 TOLERATED = 0.1  # the fraction of a held-out split that may be training samples
+OFTEN = 20  # times that an average input occurs. Oversampling stays below this
 
 
 def hashes(data: Dataset, split: str) -> np.ndarray:
@@ -45,9 +46,9 @@ def check_unseen(model: nn.Module, data: Dataset, split: str) -> None:
     known = known if len(known) else hashes(data, "train")
     copies = np.isin(hashes(data, split), known)
     allowed = TOLERATED
-    if copies.mean() >= allowed and _can_repeat_by_nature(data.split(split).x, len(known)):
+    counts = np.unique(known, return_counts=True)[1]
+    if copies.mean() >= allowed and _can_repeat_by_nature(data.split(split).x, counts):
         # A fresh sample is a repeat about as often as a training sample is one of another.
-        counts = np.unique(known, return_counts=True)[1]
         repeats = counts[counts > 1].sum() / len(known)
         allowed += repeats + 3 * math.sqrt(repeats * (1 - repeats) / len(copies))
     if copies.sum() >= max(2, allowed * len(copies)):
@@ -59,13 +60,14 @@ def check_unseen(model: nn.Module, data: Dataset, split: str) -> None:
         )
 
 
-def _can_repeat_by_nature(x: Any, n_known: int) -> bool:
+def _can_repeat_by_nature(x: Any, times_seen: np.ndarray) -> bool:
     """A few counts, codes or yes-or-no features can. Pictures and rows of measurements cannot.
 
-    We take the features as independent, and leave a wide margin because they seldom are.
+    We take the features as independent, and leave a wide margin because they seldom are. Features
+    that move together can make so few different inputs that each is seen many times.
     """
     chance = 1.0  # that two samples agree in every feature
     for column in x[:500].to("cpu").flatten(1).T:
         counts = column.unique(return_counts=True)[1]
         chance *= (counts / len(column)).square().sum().item()
-    return chance * n_known > 1e-5
+    return chance * times_seen.sum() > 1e-5 or times_seen.mean() >= OFTEN

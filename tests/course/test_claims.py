@@ -21,6 +21,7 @@ FIGURES = checkout() / "figures"
 FOLDERS = [CUB_FINE_TUNED, CUB_FROZEN, "aviary", CEBAB]
 NO = "not reproduced"
 LINT = "model == 'hybrid_lint'"
+REFITTED = f"{LINT} and reading == 'refitted'"  # the fits whose localization was tested
 
 
 def repaired(part):
@@ -83,13 +84,13 @@ CASES = [
     ("C11", "model == 'hybrid_plain'", repaired(0.05), "partly"),
     ("C11", "model == 'hybrid_plain'", repaired(0.7), "untestable"),
     ("C11", "model == 'hybrid_plain'", {"sufficiency": "fail"}, "untestable"),
-    ("N", LINT, PASSES, "reproduced"),
-    ("N", LINT, {"localization": "undetermined"}, "partly"),
-    ("N", LINT, {"localization": "fail"}, NO),
+    ("N", REFITTED, PASSES, "reproduced"),
+    ("N", REFITTED, {"localization": "undetermined"}, "partly"),
+    ("N", REFITTED, {"localization": "fail"}, NO),
     ("N", LINT, repaired(0.1), "untestable"),
     ("N", LINT, {"accuracy": 0.2}, "untestable"),  # as the CBM is: intervenable, and not accurate
-    ("L", LINT, PASSES, "supported"),
-    ("L", f"{LINT} and seed > 0", PASSES, "partly"),
+    ("L", REFITTED, PASSES, "supported"),
+    ("L", f"{REFITTED} and seed > 0", PASSES, "partly"),
     ("L", "reading == 'erased'", PASSES, "not supported"),
     ("L", LINT, NO_TEST, "untestable"),
 ]
