@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from cmlib.course import ledger, outputs
 from cmlib.course.claims import CLAIMS
-from cmlib.course.evidence import read_evidence
+from cmlib.course.evidence import FILES, read_evidence
 from cmlib.course.figures import RECIPES, drawings
 from cmlib.course.outputs import PROVENANCE, Record
 from cmlib.course.profiles import FLAGS, STANDARD
@@ -117,7 +117,7 @@ def _figures(folder: Path) -> str:
     def links(names: list[str]) -> str:
         return ", ".join(f"[{n}]({address}/{n}.png) ([CSV]({address}/{n}.csv))" for n in names)
 
-    records = [n for n in (PROVENANCE, "evidence.csv", "claims.csv") if (folder / n).exists()]
+    records = [n for n in (PROVENANCE, *FILES.values(), "claims.csv") if (folder / n).exists()]
     about = ", ".join(f"[{name}]({address}/{name})" for name in records)
     parts = [f"### {folder.name}", f"Its records: {about}."]
     parts += [f"`` {text} ``" for text in ledger.remarks(folder)]

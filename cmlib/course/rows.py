@@ -28,7 +28,8 @@ def describe(data: Dataset) -> str:
 def run_columns(data: Dataset, parameters: Mapping[str, Any]) -> Columns:
     """What all the fits of a run share. Fits with the same `run` may be set side by side."""
     # Machines round features differently, so of the inputs only three digits of their spread count.
-    spread = f"{data.test.x[:64].to('cpu').double().std():.3g}"
+    # That of pictures depends on their size, in which two recipes may differ, so it is left out.
+    spread = "" if data.has_images else f"{data.test.x[:64].to('cpu').double().std():.3g}"
     labels = [part for name in SPLITS for part in (data.split(name).c, data.split(name).y)]
     row: Columns = {
         "data": digest(data.name, data.backbone, data.concept_names, spread, *labels)[:8],

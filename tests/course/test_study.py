@@ -7,13 +7,15 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 
 import cmlib
 from cmlib import PRESETS
 from cmlib.course import plots
 from cmlib.course.ledger import remarks
 from cmlib.course.outputs import read_provenance, read_verdicts
-from cmlib.course.profiles import COMMON, get_profile
+from cmlib.course.profiles import COMMON, STANDARD, get_profile
+from cmlib.course.rows import run_columns
 from cmlib.course.sizing import sized
 from cmlib.course.study import Study
 from cmlib.storage import checkout
@@ -221,3 +223,13 @@ def test_two_runs_on_different_data_do_not_mix_their_tables(small, out):
     with pytest.raises(cmlib.InputError, match="other data is writing"):
         second.show("figure", plots.panels()[0], pd.DataFrame({"run": [2]}))
     assert pd.read_csv(out / "figure.csv")["run"].tolist() == [1]
+
+
+def test_the_same_photos_at_two_sizes_are_one_data_set_and_two_runs(folder):
+    for row in range(30):  # noise, whose spread shrinks with the picture
+        Image.effect_noise((64, 64), 60).convert("RGB").save(folder / "images" / f"{row}.png")
+    small, large = (
+        run_columns(cmlib.load_dataset(folder, images=True, image_size=size), STANDARD)
+        for size in (16, 32)
+    )
+    assert small["data"] == large["data"] and small["run"] != large["run"]
