@@ -1,5 +1,6 @@
 """`cmlib.predict`: new inputs, turned into what a model was trained on, and its answers for them."""
 
+import glob
 import os
 from collections.abc import Iterable, Mapping
 from numbers import Real
@@ -68,9 +69,8 @@ def _samples(inputs: Any, card: Card) -> tuple[Any, pd.Index | None]:
         return _samples(list(inputs), card)[0], inputs.index  # each cell holds a whole input
     folder = os.path.expanduser(inputs) if isinstance(inputs, str | os.PathLike) else ""
     if os.path.isdir(folder) and _takes_photos(card):
-        endings = Image.registered_extensions()
-        files = sorted(f for f in Path(folder).glob("[!.]*") if f.suffix.lower() in endings)
-        return files, pd.Index([f.name for f in files], name="file")
+        names = _photos_in(folder, "*") or _photos_in(folder, "**/*")
+        return [Path(folder, name) for name in names], pd.Index(names, name="file")
 
     is_one = isinstance(inputs, Raw | Named) or not isinstance(inputs, Iterable)
     samples = [inputs] if is_one else list(inputs)
@@ -80,6 +80,12 @@ def _samples(inputs: Any, card: Card) -> tuple[Any, pd.Index | None]:
         return samples, None
     table = pd.DataFrame(map(pd.Series, samples))  # a row of a DataFrame brings its index along
     return _cells(table, card), table.index if isinstance(samples[0], pd.Series) else None
+
+
+def _photos_in(folder: str, pattern: str) -> list[str]:
+    """Their paths from this folder. Hidden files and folders are left out."""
+    paths = map(Path, glob.glob(pattern, root_dir=folder, recursive=True))
+    return sorted(p.as_posix() for p in paths if p.suffix.lower() in Image.registered_extensions())
 
 
 def _cells(table: pd.DataFrame, card: Card) -> list[Any]:

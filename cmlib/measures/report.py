@@ -132,7 +132,7 @@ class Report:
         return json.dumps(self.to_dict(), indent=1)
 
     def _sections(self) -> dict[str, list[str]]:
-        numbers = [f"{name}: {m:z.3f}" for name, m in self.metrics.items() if m is not UNKNOWN]
+        numbers = [f"{name}: {m:z.3f}" for name, m in self.metrics.items() if pd.notna(m.value)]
         sections = {f"{self.verdict}: {self.summary}": self.reasons, "On the test split": numbers}
         return sections | ({"What to try next": self.advice} if self.advice else {})
 

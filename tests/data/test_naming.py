@@ -81,3 +81,10 @@ def test_a_folder_of_photos_gives_a_row_for_each_file(folder, pictures):
     assert sorted(found.index) == sorted(f"{row}.png" for row in range(30))
     alone = cmlib.predict(model, folder / "images" / "7.png")
     assert found.loc["7.png", "probability"] == pytest.approx(alone["probability"].item())
+
+    (folder / "images" / "crows").mkdir()
+    (folder / "images" / "7.png").rename(folder / "images" / "crows" / "7.png")
+    assert len(cmlib.predict(model, folder / "images")) == 29
+    nested = cmlib.predict(model, folder)  # It has no photos of its own.
+    assert len(nested) == 30
+    assert nested.loc["images/crows/7.png"].tolist() == pytest.approx(found.loc["7.png"].tolist())
