@@ -4,6 +4,13 @@ python benchmarks/authors_grid.py DATASET
 
 The cell with the largest area under the validation curve, for seed 0, is selected. Only that cell
 and `author_hybrid_lint` are then scored on the test split, with three seeds.
+
+On cub2011 with resnet18 features, it selects λ_int = 1 with the residual set to zero inside L_int.
+These are test percentages.
+
+Model                                 Accuracy    All corrected  Area
+The fixed cell, `author_hybrid_lint`  66.8 ± 0.2  85.3 ± 0.1     76.7 ± 0.1
+The selected cell                     64.4 ± 0.2  93.2 ± 0.1     80.8 ± 0.1
 """
 
 import sys

@@ -2,7 +2,10 @@
 
     python benchmarks/defaults.py FOLDER_OR_NAME [BACKBONE]
 
-docs/training.md quotes its results.
+The defaults were chosen on cub2010-200 with resnet18 features. There a Hybrid + L_int with every
+concept corrected scores 94.8%, over seeds 0 and 1. That falls to 78.6% with `predictor_lr=0.003`,
+90.2% with `residual_dropout=0`, and 90.3% with `dropout=0.2`. Each change adds one or two points of
+unaided accuracy.
 """
 
 import random

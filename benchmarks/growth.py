@@ -4,6 +4,18 @@ python -m benchmarks.growth [SIZE ...]
 
 Each size runs in a process of its own, on generated data and one thread. A cell gives the call's
 CPU-seconds, and the most megabytes that the process held beyond what it had before the call.
+
+In one run on an AMD EPYC core, with 64 features and a Hybrid that trains for five epochs. The first
+column has 1,000 rows, 20 classes and 112 concepts.
+
+Call                      Small  10,000 rows  and 200 classes  1,120 concepts
+`make_dataset`            0.23   0.72         0.72             1.9
+`train`                   0.23   1.0          1.3              0.72
+`intervention_curve`      0.08   0.30         0.47             2.2
+`compare`                 0.13   0.45         0.63             2.1
+`InterventionExplorer`    0.10   0.13         0.14             0.82
+`audit`                   17     67           106              94
+The audit's added memory  67 MB  106 MB       131 MB           470 MB
 """
 
 import os

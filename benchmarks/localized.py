@@ -4,6 +4,8 @@
 
 The rule: of the settings whose `share` on the aviary is 0.8 or more, take the one with the highest
 accuracy, as a mean of unaided and fully corrected over the three data sets.
+
+The choice is the preset `hybrid_decorrelated`.
 """
 
 import sys

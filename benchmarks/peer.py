@@ -1,7 +1,25 @@
 """pytorch-concepts, through its high-level models and a plain loop, as its documentation shows.
 
-It gets our scaling, layer sizes, dropout, fused optimiser, batches, loss, schedule and learning
-rates, and every core.
+The peer is pytorch-concepts 1.0.0a7, with its high-level models and a plain loop, on both cores.
+Both sides have the same scaled data, layer sizes, dropout, fused optimiser, batches, loss, schedule
+and learning rates, and validate after each epoch. A fit is 10 epochs, or 30 in the sweep. The
+peer's CEM has fewer weights, as it derives both of a concept's embeddings from one. A ratio above 1
+means that ours is faster.
+
+One fit            Peer     fit, both cores  train, one core  Accuracy: peer, ours
+CBM, 22 concepts   1.41 s   1.32×            0.93×            35.8%, 36.8%
+CEM, 22 concepts   2.69 s   1.40×            0.98×            53.6%, 56.2%
+CBM, 112 concepts  2.43 s   1.68×            1.32×            47.8%, 47.5%
+CEM, 112 concepts  10.28 s  1.42×            0.84×            55.7%, 57.3%
+Geometric mean              1.45×            1.00×
+
+A sweep of 12 fits, one on each core, is 2.0 times as fast as the peer's. An intervention curve over
+28 groups is 7.7 times as fast for a CBM, and 8.6 times for a CEM. Both curves take one order of
+corrections, but the peer's encodes again at every point. More than half of our fit is matrix
+products near the processor's peak, which the peer does too.
+
+This was measured on two AMD EPYC cores with AVX-512, on cub2010-200 with ResNet-18 features. Each
+ratio is the median of three rounds (one for the sweep) of alternating calls in one process.
 """
 
 import math

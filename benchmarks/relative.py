@@ -3,7 +3,17 @@
     python -m benchmarks.relative
 
 Each world is treated as real data is: the tests are not told how it was made. The truth is the
-exact fraction that a test estimates. Prints the table of docs/measures.md.
+exact fraction that a test estimates.
+
+It tries six hand-built residuals in each of seven worlds that were not used to design the tests.
+
+Worlds                                       Cases  Right  Undetermined  Untestable  Wrong
+Five plain ones, one shaped like CUB         90     89     1             0           0
+A trait hides behind another feature's sign  18     16     0             2           0
+It hides behind the product of 12 signs      18     16     0             0           2
+
+No probe learns that product, so a residual without the trait seems to keep 100%, where the truth is
+50%.
 """
 
 from dataclasses import replace
@@ -15,7 +25,7 @@ from torch import Tensor
 
 from cmlib import Bottleneck, measures
 from cmlib.course.calibration import Case, cub_shaped, sample
-from cmlib.course.representations import Disguised, skewed, widened
+from cmlib.course.representations import skewed, widened
 from cmlib.data.aviary import aviary_world
 from cmlib.data.dataset import SPLITS
 from cmlib.measures.estimates import TOLERANCE
@@ -43,7 +53,7 @@ def hide(x: Tensor, case: Case, signs: int) -> Tensor:
     return z @ case.world.rotation
 
 
-class Informed(Disguised):
+class Informed(HandBuilt):
     """A hand-built model that knows how the input hides a trait."""
 
     case: Case
@@ -58,7 +68,7 @@ def judged(case: Case, signs: int) -> pd.DataFrame:
     splits = {s: replace(data.split(s), x=hide(data.split(s).x, case, signs)) for s in SPLITS}
     data = replace(data, **splits, world=None)
     every = range(world.traits.shape[1])
-    hidden = [trait for trait in every if trait not in world.annotated]
+    hidden = world.hidden
     residuals = {
         "the hidden traits": (hidden, torch.clone),
         "the hidden traits, wide": (hidden, widened),
@@ -71,17 +81,16 @@ def judged(case: Case, signs: int) -> pd.DataFrame:
     in_x = bits(torch.eye(len(every)), given_concepts=True).value
     rows = []
     for name, (carried, disguise) in residuals.items():
-        built = HandBuilt(world, carried)
-        model = Informed(built, disguise, len(data.class_names))
-        model.case, model.signs = case, signs
+        model = Informed(world, carried, disguise=disguise)
+        model.case, model.signs, model.n_classes = case, signs, len(data.class_names)
         found = measures.sufficiency(model, data).iloc[0]
-        truth = bits(built.residual_view, given_concepts=True).value / in_x
+        truth = bits(model.residual_view, given_concepts=True).value / in_x
         rows.append((name, "sufficiency", truth, found["kept"], found["relative_verdict"]))
         for _, found in measures.localization(model, data).iterrows():
             part = data.groups[found["group"]]
-            slots = built.slot_view[part]
-            others = built.slot_view[[i for i in range(len(built.slot_view)) if i not in part]]
-            left = bits(slots, torch.cat([built.residual_view, others])).value
+            slots = model.slot_view[part]
+            others = model.slot_view[[i for i in range(len(model.slot_view)) if i not in part]]
+            left = bits(slots, torch.cat([model.residual_view, others])).value
             truth = left / bits(slots, others).value
             rows.append((name, "localization", truth, found["relative"], found["relative_verdict"]))
     columns = ["residual", "condition", "truth", "estimate", "verdict"]

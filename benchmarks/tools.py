@@ -43,11 +43,11 @@ def large_audit(data: Dataset) -> Iterator[str]:
     traits = (torch.rand(2000, 340, generator=generator) < 0.2).float()
     traits[1000:, :312] = traits[:1000, :312]  # so the concepts leave one bit open
     world = World(traits, torch.full((2000,), 1 / 2000), list(range(312)), 0.9, n_features=512)
-    samples = world.observe(torch.arange(60_000) % 2000, generator)
+    samples = world.sample(60_000, generator)
     data = cmlib.make_dataset(samples.x, samples.c, samples.y)
     model = cmlib.train(data, replace(PRESETS["hybrid_lint"], hidden=0, dropout=0, epochs=2))
     started = time.perf_counter()
     report = cmlib.audit(model, data)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     yield f"{time.perf_counter() - started:.0f} s, and {peak:.1f} GB at most: {report.verdict}"
-    yield from report.notes
+    yield from report.reasons

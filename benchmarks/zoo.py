@@ -3,7 +3,11 @@
     python -m benchmarks.zoo
 
 No model here is trained. Each f is Bayes' rule on whatever that model lets it see, so we know what
-leaks, and what a correction can do. Prints the table of docs/audit.md.
+leaks, and what a correction can do.
+
+The hard, soft and logit CBMs are `leak-free`. The Hybrid with only the hidden traits is `benign`
+with 64 classes, and otherwise `intervenable`. The Hybrid that reads half its slots is
+`intervenable`, as are the embeddings beside slots that f reads. The other three are `unresponsive`.
 """
 
 import itertools

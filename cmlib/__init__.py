@@ -11,22 +11,28 @@ from typing import Any
 __version__ = "0.3.0"
 
 _FOLDERS = ("core", "models", "data", "training", "evaluation", "measures", "display")
-_EXPORTS = {
-    "core": ["Bottleneck", "ConceptModel", "InputError", "intervention_loss"],
-    "data.arrays": ["make_dataset"],
-    "data.dataset": ["Dataset"],
-    "data.loading": ["load_dataset"],
-    "training.recipes": ["Recipe", "PRESETS", "end_to_end"],
-    "training.fitting": ["fit"],
-    "training.jobs": ["train"],
-    "training.saving": ["load", "save"],
-    "measures.curves": ["intervention_curve"],
-    "evaluation.comparison": ["compare"],
-    "evaluation.prediction": ["predict"],
-    "measures.audit": ["audit"],
-    "display.explorer": ["InterventionExplorer"],
+_HOMES = {
+    "Bottleneck": "core",
+    "ConceptModel": "core",
+    "InputError": "core",
+    "intervention_loss": "core",
+    "make_dataset": "data.arrays",
+    "Dataset": "data.dataset",
+    "load_dataset": "data.loading",
+    "Recipe": "training.recipes",
+    "PRESETS": "training.recipes",
+    "end_to_end": "training.recipes",
+    "fit": "training.fitting",
+    "train": "training.jobs",
+    "load": "training.saving",
+    "save": "training.saving",
+    "intervention_curve": "measures.curves",
+    "compare": "evaluation.comparison",
+    "predict": "evaluation.prediction",
+    "audit": "measures.audit",
+    "InterventionExplorer": "display.explorer",
 }
-__all__ = [name for names in _EXPORTS.values() for name in names]
+__all__ = list(_HOMES)
 
 
 def read_sources() -> dict[Path, bytes]:
@@ -41,9 +47,8 @@ def __getattr__(name: str) -> Any:
     """Import a name on first use, so that a program loads only the libraries that it needs."""
     if name in _FOLDERS:
         return import_module(f"cmlib.{name}")
-    for module, names in _EXPORTS.items():
-        if name in names:
-            return getattr(import_module(f"cmlib.{module}"), name)
+    if name in _HOMES:
+        return getattr(import_module(f"cmlib.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'cmlib' has no attribute {name!r}")
 
 

@@ -100,6 +100,11 @@ def one_core() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
+def same_draws(seed: int = 0) -> torch.Generator:
+    """A fresh generator with a fixed seed, so that whatever draws from it repeats."""
+    return torch.Generator().manual_seed(seed)
+
+
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch, numpy and Python for a block, and then give the caller's random state back."""

@@ -13,6 +13,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import platformdirs
 import psutil
 from filelock import FileLock
@@ -21,6 +22,7 @@ from cmlib import SOURCES_AT_IMPORT, read_sources
 from cmlib.errors import InputError, explained
 
 T = TypeVar("T")
+AnyPath = str | os.PathLike[str]
 PACKAGE = Path(__file__).resolve().parent
 NUMERICAL = "torch torchvision timm transformers numpy scipy scikit-learn pillow pandas"
 _VERSIONS = [metadata.version(name) for name in NUMERICAL.split()]
@@ -107,6 +109,19 @@ def writing(path: Path) -> Iterator[Path]:
         remove(scratch)
 
 
+def write(path: Path, content: bytes) -> None:
+    with writing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def refuse_unless_ours(path: Path, mark: str, kind: str) -> None:
+    """A file may be replaced only if it is empty, or has our `mark` near its start."""
+    if path.is_file():
+        with path.open("rb") as file:
+            if (start := file.read(200)) and mark.encode() not in start:
+                raise InputError(f"{path} is not {kind}, so it is left as it is. Rename it first.")
+
+
 def remove(path: Path) -> None:
     if os.path.isdir(path) and not os.path.islink(path):
         shutil.rmtree(path)
@@ -143,3 +158,8 @@ def cached(path: Path, build: Callable[[Path], object], load: Callable[[Path], T
             with writing(path) as scratch:
                 build(scratch)
     return load(path)  # a first run sees exactly what later runs will
+
+
+def cached_array(part: str, key: str, build: Callable[[], Any]) -> Any:
+    """An array from that part of the cache."""
+    return cached(cache_dir() / part / f"{key}.npy", lambda file: np.save(file, build()), np.load)

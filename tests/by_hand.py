@@ -6,6 +6,7 @@ import torch
 
 from cmlib import Bottleneck, ConceptModel
 from cmlib.core.evaluation import encode_all, scores_of
+from cmlib.measures import exact
 
 
 class ByHand(ConceptModel):
@@ -45,3 +46,24 @@ def slots(probs, embeddings=None, residual=None):
 def validate(model, split):
     b = encode_all(model, split.x)
     return scores_of(model, b, split.c.to(b.probs.device), split.y.to(b.probs.device))
+
+
+class HandBuilt(exact.HandBuilt):
+    """Its f is Bayes' rule, except that a trait in the residual is read there, and not in its slot."""
+
+    def predict(self, b):
+        world = self.world
+        evidence = torch.zeros(len(b.probs), world.traits.shape[1])  # log-odds of each trait
+        evidence[:, world.annotated] = b.probs.logit(1e-6)
+        evidence[:, self.carried] = b.residual[:, :-2].atanh() / world.noise**2
+        return world.prior.log() + evidence @ world.traits.T
+
+
+def four_cases(world):
+    """Sufficient or not, localized or not: it depends on what the residual carries."""
+    return {
+        "hidden traits": HandBuilt(world, world.hidden),
+        "all traits": HandBuilt(world, world.annotated + world.hidden),
+        "only noise": HandBuilt(world, []),
+        "annotated traits": HandBuilt(world, world.annotated),
+    }

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from cmlib.cli.agreement import REFERENCE
 from cmlib.course.evidence import FILES, merged, read_evidence
-from cmlib.course.outputs import as_csv, write
-from cmlib.storage import PACKAGE
+from cmlib.course.outputs import as_csv
+from cmlib.storage import PACKAGE, write
 
 if __name__ == "__main__":
     folders = sorted(path.parent for path in PACKAGE.parent.glob(f"figures/*/{FILES['fits']}"))

@@ -42,9 +42,7 @@ def report(clear: str | None) -> None:
     for path in [path for part in PARTS if clear in (part, "all") for path in _entries(part)]:
         remove(path)
     print(f"The cache is in {cache_dir()}")
-    total = 0.0
     for part, (about, _) in PARTS.items():
         paths = [path for entry in _entries(part) for path in (entry, *entry.rglob("*"))]
-        total += (size := sum(path.stat().st_size for path in paths if path.is_file()) / 1e6)
+        size = sum(path.stat().st_size for path in paths if path.is_file()) / 1e6
         print(f"{part:9}{size:10,.1f} MB  {about}")
-    print(f"{'total':9}{total:10,.1f} MB")

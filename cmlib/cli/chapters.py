@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import nbformat
 
-from cmlib.course.outputs import write
 from cmlib.course.stored import ROOT
-from cmlib.errors import InputError, unknown
-from cmlib.storage import PACKAGE, writing
+from cmlib.errors import InputError, explained, unknown
+from cmlib.storage import PACKAGE, write, writing
 
-PARTS = "README.md CHANGELOG.md LICENSE CITATION.cff pyproject.toml docs notebooks figures"
+PARTS = (
+    "README.md CHANGELOG.md LICENSE CITATION.cff pyproject.toml docs notebooks figures benchmarks"
+)
 
 
 class Chapter(NamedTuple):
@@ -39,11 +40,11 @@ class Chapter(NamedTuple):
         cells = [c for c in self.read().cells if "parameters" in c.metadata.get("tags", [])]
         if len(cells) != 1:
             raise InputError(f"{self.path} needs the tag `parameters` on exactly one cell.")
-        try:
+        with explained(
+            f"The parameters of {self.path} must be literals", SyntaxError, TypeError, ValueError
+        ):
             lines = [n for n in ast.parse(cells[0].source).body if isinstance(n, ast.Assign)]
             return {ast.unparse(line.targets[0]): ast.literal_eval(line.value) for line in lines}
-        except (SyntaxError, TypeError, ValueError) as error:
-            raise InputError(f"The parameters of {self.path} must be literals: {error}") from error
 
     def relinked(self, link: str) -> bytes:
         """A copy to hand out. `link` rewrites each link to the project, from its words and path."""

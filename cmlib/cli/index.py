@@ -8,14 +8,19 @@ from urllib.parse import quote
 
 from cmlib.course import ledger, outputs
 from cmlib.course.claims import CLAIMS
-from cmlib.course.evidence import FILES, read_evidence
+from cmlib.course.evidence import read_evidence
 from cmlib.course.figures import RECIPES, drawings
 from cmlib.course.outputs import PROVENANCE, Record
 from cmlib.course.profiles import FLAGS, STANDARD
 from cmlib.errors import InputError
+from cmlib.storage import refuse_unless_ours
 
-CUB = r"cub(2011)?\b"  # the start of the name of a folder on the paper's data
+Verdicts = dict[str, dict[str, Record]]  # by claim, and then by run
 MARK = "`cmlib index` writes this page"
+LINKS = (
+    "[Chapter {chapter:.2}](../notebooks/{chapter}.ipynb), [figure]({folder}/{figure}.png), "
+    "[table]({folder}/{figure}.csv)."
+)
 INTRODUCTION = f"""\
 # The ledger
 
@@ -34,13 +39,13 @@ Every backbone is frozen, unless its column says fine-tuned.
   where the paper's literal one is untestable.
 - **Also without L_int** marks a claim that holds for the control too, so the loss is not its cause.
 - **†** marks a fragile verdict: moving the thresholds by a fifth, or one seed alone, changes it.
-"""
+
+## The verdicts"""
 
 
 def write_index(folder: Path) -> None:
     page, path = index_page(folder), folder / "README.md"
-    if path.is_file() and MARK.encode() not in path.read_bytes():
-        raise InputError(f"cmlib did not write {path}, so it is left as it is. Rename it first.")
+    refuse_unless_ours(path, MARK, "a page that cmlib wrote")
     outputs.replace_files(folder, {path.name: page.encode()})
     print(f"Wrote {path}")
 
@@ -50,34 +55,29 @@ def index_page(root: Path) -> str:
     folders = [p.parent for p in root.glob(f"*/{PROVENANCE}") if "--" not in p.parent.name]
     if not folders:
         raise InputError(f"{root} holds no folder of results. Make one with cmlib run.")
-    folders.sort(key=lambda f: (not re.match(CUB, f.name), "fine-tuned" not in f.name, f.name))
+    folders.sort(key=lambda f: (not f.name.startswith("cub"), f.name))  # the paper's data first
     # Each claim's verdicts, by run. An older folder may have claims that we no longer judge.
-    claims: dict[str, dict[str, Record]] = {key: {} for key in CLAIMS}
+    claims: Verdicts = {key: {} for key in CLAIMS}
     runs = []
     for folder in folders:
         for row in outputs.read_verdicts(folder):
             runs.append(run := f"{folder.name}, {RECIPES[row['recipe']]}")
             claims.setdefault(row["claim"], {})[run] = row | {"folder": quote(folder.name)}
     claims = {key: rows for key, rows in claims.items() if rows}
-    parts = [INTRODUCTION, *_grid(claims, list(dict.fromkeys(runs))), *_claims(claims)]
+    parts = [INTRODUCTION, _grid(claims, list(dict.fromkeys(runs))), *_claims(claims)]
     parts += ["## Every figure, with its table", *map(_figures, folders)]
-    return "\n\n".join(part.strip() for part in parts) + "\n"
+    return "\n\n".join(parts) + "\n"
 
 
 def _title(key: str) -> str:
     return f"{key}. {CLAIMS[key].name}" if key in CLAIMS else key
 
 
-def _grid(claims: dict[str, dict[str, Record]], runs: list[str]) -> Iterator[str]:
-    on_cub = [run for run in runs if re.match(CUB, run)]
-    others = [run for run in runs if run not in on_cub]
-    for data, own in {"CUB, the paper's data": on_cub, "other data": others}.items():
-        lines = [["", *own], ["---"] * (1 + len(own))]
-        for key, rows in claims.items():
-            lines.append([_title(key), *(_cell(rows.get(run), run) for run in own)])
-        if own:
-            yield f"## Verdicts on {data}"
-            yield "\n".join(f"| {' | '.join(line)} |" for line in lines)
+def _grid(claims: Verdicts, runs: list[str]) -> str:
+    lines = [["", *runs], ["---"] * (1 + len(runs))]
+    for key, rows in claims.items():
+        lines.append([_title(key), *(_cell(rows.get(run), run) for run in runs)])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def anchor(heading: str) -> str:
@@ -93,7 +93,7 @@ def _cell(row: Record | None, run: str) -> str:
     return f"{text} ({row['notes']})" if row.get("notes") else text
 
 
-def _claims(claims: dict[str, dict[str, Record]]) -> Iterator[str]:
+def _claims(claims: Verdicts) -> Iterator[str]:
     yield "## The claims"
     for key, rows in claims.items():
         yield f"### {_title(key)}"
@@ -102,12 +102,7 @@ def _claims(claims: dict[str, dict[str, Record]]) -> Iterator[str]:
             yield f"*{row['paper']}.* Our rule: {row['rule']}."
             words = [f"**{row['verdict'].capitalize()}.**", *ledger.details(row)]
             if row.get("figure"):
-                words.append(
-                    "[Chapter {chapter:.2}](../notebooks/{chapter}.ipynb), "
-                    "[figure]({folder}/{figure}.png), [table]({folder}/{figure}.csv).".format_map(
-                        row
-                    )
-                )
+                words.append(LINKS.format_map(row))
             yield " ".join(words)
 
 
@@ -117,22 +112,23 @@ def _figures(folder: Path) -> str:
     def links(names: list[str]) -> str:
         return ", ".join(f"[{n}]({address}/{n}.png) ([CSV]({address}/{n}.csv))" for n in names)
 
-    records = [n for n in (PROVENANCE, *FILES.values(), "claims.csv") if (folder / n).exists()]
-    about = ", ".join(f"[{name}]({address}/{name})" for name in records)
-    parts = [f"### {folder.name}", f"Its records: {about}."]
+    parts = [f"### {folder.name}", f"[Its provenance]({address}/{PROVENANCE}) describes each run."]
     parts += [f"`` {text} ``" for text in ledger.remarks(folder)]
     for chapter, record in outputs.read_provenance(folder).items():
         parts.append(f"`` {_command(chapter, record, folder)} `` makes {links(record['figures'])}.")
     if drawn := [drawing.name for drawing in drawings(read_evidence(folder))]:
-        parts.append(f"These are drawn from the evidence alone: {links(drawn)}.")
+        parts.append(
+            f"These are drawn from [the evidence]({address}/evidence.csv): {links(drawn)}."
+        )
     return "\n\n".join(parts)
 
 
 def _command(chapter: str, record: Record, folder: Path) -> str:
     """The command that makes this chapter's figures again. An old record has no `parameters`."""
-    settings = {key: record.get(key) for key in ("dataset", "profile", "epochs", "image_size")}
+    settings = {
+        key: record.get(key) for key in ("dataset", "backbone", "profile", "epochs", "image_size")
+    }
     settings |= {"n_seeds": len(record["seeds"]), **record.get("parameters", {})}
-    settings["backbone"] = record["backbone"]
     settings["out"] = f"{folder.resolve().parent.name}/{folder.name}"
     if record["dataset"] in ("cub2011", "cub-cropped"):
         settings |= {"dataset": "cub", "crop": True, "saved": None}

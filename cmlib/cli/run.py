@@ -36,7 +36,7 @@ from cmlib.storage import digest, safe_name
 Parameters = dict[str, Any]
 Runs = dict[Chapter, Parameters]
 AT_ONCE = 2  # chapters. Much of a chapter, such as drawing, can use only one core
-ORDER = "09 06 05 04 03 08 07 02 01 10"  # the longest first, and those whose fits others reuse
+ORDER = "09 06 05 04 03 10 08 07 02 01"  # the longest first, and those whose fits others reuse
 # Idle threads must not spin on a core that another process needs, and glibc must not hand each
 # step's tensors back to the system only to ask for them again.
 TUNING = {"GOMP_SPINCOUNT": "3000", "OPENBLAS_NUM_THREADS": "1"}
@@ -184,16 +184,16 @@ def _execute(chapter: Chapter, parameters: Parameters) -> None:
             extra_arguments=["--log-level=CRITICAL"],  # the kernel's own log is no use to anyone
             on_notebook_start=lambda notebook: live.append(notebook),
         )
-    except (papermill.PapermillExecutionError, CellTimeoutError, DeadKernelError) as error:
-        cells = [c for c in live[0].cells if c.cell_type == "code" and c.source.strip()]
-        started = [cell for cell in cells if cell.metadata.papermill.start_time] or cells[:1]
-        start = started[-1].source.strip().splitlines()[0]
-        cause = "It ran for too long, or the kernel died, perhaps for lack of memory."
-        if isinstance(error, papermill.PapermillExecutionError):
-            cause = f"{error.ename}: {error.evalue}"
-        raise (InputError if cause.startswith("InputError:") else ChapterError)(
-            f"{chapter.name} failed in cell In [{len(started)}], which starts: {start}\n"
-            f"{cause}\nThe executed notebook is {executed}"
+    except papermill.PapermillExecutionError as error:
+        raise (InputError if error.ename == "InputError" else ChapterError)(
+            f"{chapter.name} failed in cell In [{error.exec_count}], which starts: "
+            f"{error.source.strip().splitlines()[0]}\n{error.ename}: {error.evalue}\n"
+            f"The executed notebook is {executed}"
+        ) from error
+    except (CellTimeoutError, DeadKernelError) as error:
+        raise ChapterError(
+            f"{chapter.name} ran for too long, or its kernel died, perhaps for lack of memory. "
+            f"{executed} shows how far it came."
         ) from error
     finally:
         if live:

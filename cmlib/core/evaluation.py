@@ -44,12 +44,6 @@ def accuracy_curve(
     return curve
 
 
-def both_ends(model: ConceptModel, b: Bottleneck, c: Tensor) -> tuple[Tensor, Tensor]:
-    """f's logits unaided, and with every concept corrected (chapter 1)."""
-    with evaluating(model):
-        return class_logits(model, b), class_logits(model, b, c)
-
-
 def scores_of(
     model: ConceptModel, b: Bottleneck, c: Tensor, y: Tensor, class_weights: Tensor | None = None
 ) -> Scores:
@@ -57,7 +51,9 @@ def scores_of(
 
     `class_weights` weighs the two accuracies, and not the losses.
     """
-    unaided, corrected = both_ends(model, b, c)
+    with evaluating(model):
+        unaided = class_logits(model, b)
+        corrected = class_logits(model, b, c)
     return {
         "concept_auc": concept_auc(b, c),
         "accuracy": accuracy(unaided, y, class_weights),

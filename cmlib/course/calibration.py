@@ -19,14 +19,12 @@ from cmlib.course.representations import Representation, known_representations
 from cmlib.data.aviary import aviary_world
 from cmlib.data.dataset import Dataset
 from cmlib.data.world import World
+from cmlib.devices import same_draws
 from cmlib.measures import localization, sufficiency, task_leakage
-from cmlib.measures.caching import cached_table
 from cmlib.measures.estimates import TOO_SMALL
 from cmlib.measures.exact import mutual_information, view_information
-from cmlib.storage import code_version
 from cmlib.training.workers import on_all_cores
 
-CUB_SHAPED = "CUB-shaped"
 SIZES = (1500, 5000)  # held-out samples: a small data set's, and the aviary's
 LOCALIZATION = "I(Y;Cbar_i|R,Chat_-i)"
 
@@ -39,7 +37,6 @@ class Case:
     world: World
     n: int
     counting: bool = False  # the label is the number of traits, so a class has no fixed concepts
-    n_train: int = 4000
 
     @property
     def labels(self) -> Tensor:
@@ -53,12 +50,12 @@ def cases() -> dict[str, list[Case]]:
         "calibration": [
             *_aviaries([(6, 0.15, 0.3), (5, 0.33, 0), (4, 0.25, 0), (2, 0.5, 0.3)]),
             *_aviaries([(5, 0.3, 0)], counting=True),
-            Case(f"{CUB_SHAPED}, noise 0.5", cub_shaped(0.5, seed=1), 2400),
+            Case("CUB-shaped, noise 0.5", cub_shaped(0.5, seed=1), 2400),
         ],
         "check": [
             *_aviaries([(6, 0.4, 0), (5, 0.2, 0.5), (4, 0.33, 0.3), (3, 0.45, 0)]),
             *_aviaries([(4, 0.4, 0.3)], counting=True),
-            Case(CUB_SHAPED, cub_shaped(0.6, seed=0), 2400),
+            Case("CUB-shaped", cub_shaped(0.6, seed=0), 2400),
         ],
     }
 
@@ -70,15 +67,15 @@ def _aviaries(settings: list[tuple[int, float, float]], counting: bool = False) 
 
 def cub_shaped(noise: float, seed: int) -> World:
     """512 features and 200 classes, of which 24 pairs share all their 22 concepts."""
-    traits = (torch.rand(200, 32, generator=torch.Generator().manual_seed(seed)) < 0.25).float()
+    traits = (torch.rand(200, 32, generator=same_draws(seed)) < 0.25).float()
     traits[176:, :22] = traits[:24, :22]
     return World(traits, torch.full((200,), 1 / 200), list(range(22)), noise, n_features=512)
 
 
 def sample(case: Case, seed: int = 0) -> Dataset:
     """A data set whose concepts form two groups, a small and a large one."""
-    world, generator = case.world, torch.Generator().manual_seed(seed)
-    train, held = world.sample(case.n_train, generator), world.sample(case.n, generator)
+    world, generator = case.world, same_draws(seed)
+    train, held = world.sample(4000, generator), world.sample(case.n, generator)
     train, held = (replace(split, y=case.labels[split.y]) for split in (train, held))
     held = held[held.y.bincount()[held.y] > 1]  # as the estimators would, less a warning
     k, n_val = len(world.annotated), case.n // 5
@@ -88,21 +85,24 @@ def sample(case: Case, seed: int = 0) -> Dataset:
     return Dataset("generated", train, held[:n_val], held[n_val:], concepts, classes, world=known)
 
 
-def calibrate(case: Case, seed: int = 0) -> pd.DataFrame:
-    """Rows of `world, quantity, n, exact, estimate, low, high`, and the representation's `kind`."""
-
-    def build() -> pd.DataFrame:
-        data, rows = sample(case, seed), []
-        for kind, known in known_representations(case.world, data).items():
-            for quantity, exact, found, side in _measurements(case, data, known):
-                interval = found[side], found[f"{side}_low"], found[f"{side}_high"]
-                rows.append((case.name, quantity, case.n, exact, *interval, kind))
-        columns = ["world", "quantity", "n", "exact", "estimate", "low", "high", "representation"]
-        table = pd.DataFrame(rows, columns=columns)
-        return table.drop_duplicates(columns[:5])  # what belongs to the data counts once
-
-    key = case.name, case.n, case.counting, case.n_train, seed, case.world.fingerprint
-    return cached_table("calibration", (*key, code_version("course")), build)
+def calibrate(case: Case) -> pd.DataFrame:
+    """A row for each quantity of each representation, with its exact value and our estimate."""
+    data, rows = sample(case), []
+    for kind, known in known_representations(case.world, data).items():
+        for quantity, exact, found, side in _measurements(case, data, known):
+            rows.append(
+                (
+                    case.name,
+                    quantity,
+                    case.n,
+                    exact,
+                    *found[[side, f"{side}_low", f"{side}_high"]],
+                    kind,
+                )
+            )
+    columns = ["world", "quantity", "n", "exact", "estimate", "low", "high", "representation"]
+    # What belongs to the data is the same for every representation, and counts once.
+    return pd.DataFrame(rows, columns=columns).drop_duplicates(columns[:5])
 
 
 def _measurements(
@@ -144,11 +144,11 @@ def _measurements(
 
 def calibration_table(tiny: bool = False) -> pd.DataFrame:
     """Every case, with the `set` that it is in. With `tiny`, just enough to exercise the code."""
-    chosen = [(name, case) for name, each in cases().items() for case in each]
-    if tiny:
-        chosen = [("check", Case("tiny", aviary_world(3), 600, n_train=600))]
-    tables = on_all_cores("Worlds", [partial(calibrate, case) for _, case in chosen])
-    tables = [table.assign(set=name) for (name, _), table in zip(chosen, tables, strict=True)]
+    chosen = {"check": [Case("tiny", aviary_world(3), 600)]} if tiny else cases()
+    tables = []
+    for name, each in chosen.items():
+        found = on_all_cores("Worlds", [partial(calibrate, case) for case in each])
+        tables.append(pd.concat(found).assign(set=name))
     return pd.concat(tables, ignore_index=True)
 
 

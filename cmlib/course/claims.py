@@ -8,6 +8,7 @@ thresholds. That is 1, except when the ledger asks whether a small change would 
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -38,9 +39,7 @@ class Model:
         self.rows, self.evidence = rows, evidence
         self.mean = rows.select_dtypes("number").mean()
         self.percent = 100 * self.mean
-
-    def table(self, name: str) -> pd.DataFrame:
-        return long_table(self.evidence, name, self.rows)
+        self.table = partial(long_table, evidence, rows=rows)
 
     def responses(self, scale: float) -> pd.Series:
         """Whether each seed is intervenable: True, False, or None if that is undetermined."""
@@ -341,12 +340,10 @@ def _n(hybrid: Model, cbm: Model, scale: float) -> Judgement:
     conditions = hybrid.rows[["sufficiency", "localization"]]
     against = covered & conditions.eq("fail").any(axis=1)
     benign = covered & conditions.eq("pass").all(axis=1)
-    usual = "sufficiency: {sufficiency}, localization: {localization}".format_map(
-        conditions.mode().iloc[0]
-    )
+    sufficiency, localization = conditions.mode().iloc[0]
     text = (
-        f"it leads by {lead.mean():z.1f} points and {hybrid.gain()}; {usual}, so {against.sum()} of "
-        f"{len(against)} seeds are counter-examples"
+        f"it leads by {lead.mean():z.1f} points and {hybrid.gain()}; sufficiency: {sufficiency}, "
+        f"localization: {localization}, so {against.sum()} of {len(against)} seeds are counter-examples"
     )
     untestable = (
         "" if most(covered) else "it is not shown to be both accurate and intervenable here"

@@ -13,17 +13,13 @@ def edit_pairs(data: Dataset, split: str = "test") -> pd.DataFrame:
 
     The aspect must be labelled in both reviews, and differently. `change` is that of the rating.
     """
-    about, samples = data.about[split].reset_index(names="row"), data.split(split)
-    originals = about[about["is_original"]].set_index("original_id")["row"]
-    edits = about[~about["is_original"] & about["original_id"].isin(originals.index)]
-    pairs = pd.DataFrame(
-        {
-            "original": edits["original_id"].map(originals),
-            "edit": edits["row"],
-            "aspect": edits["edit_type"],
-        }
-    )
-    pairs = pairs[pairs["aspect"].isin(list(data.groups))]
+    about = data.about[split].reset_index(names="edit").rename(columns={"edit_type": "aspect"})
+    originals = about.query("is_original")[["original_id", "edit"]]
+    edits = about[~about["is_original"] & about["aspect"].isin(data.groups)]
+    pairs = edits.merge(originals.rename(columns={"edit": "original"}))[
+        ["original", "edit", "aspect"]
+    ]
+    samples = data.split(split)
     before, after = (torch.tensor(pairs[column].to_numpy()) for column in ("original", "edit"))
     differs = (samples.c[after] - samples.c[before]).abs() > 0  # a missing label does not
     changed = (differs & aspect_masks(data, pairs)).any(1).numpy()

@@ -1,33 +1,16 @@
 """The one-line check under each exercise."""
 
 import copy
-import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from cmlib.course import answers
+from cmlib.course.answers import EXERCISES
+from cmlib.devices import CPU, seeded
 from cmlib.errors import unknown
 
 EXAMPLES = 24
-FUNCTIONS = inspect.getmembers(answers, inspect.isfunction)
-EXERCISES = {
-    name: f for name, f in FUNCTIONS if f.__module__ == answers.__name__ and name[0] != "_"
-}
-
-
-@dataclass(frozen=True)
-class Feedback:
-    passed: bool
-    text: str
-
-    def __bool__(self) -> bool:
-        return self.passed
-
-    def __repr__(self) -> str:
-        return f"{'✓' if self.passed else '✗'} {self.text}"
 
 
 def _same(result: Any, expected: Any) -> bool:
@@ -38,36 +21,35 @@ def _same(result: Any, expected: Any) -> bool:
     return a.shape == b.shape and torch.allclose(a, b, 1e-3, 1e-6, equal_nan=True)
 
 
-def check(answer: Callable[..., Any]) -> Feedback:
+def check(answer: Callable[..., Any]) -> None:
     """Try an exercise's function on several small examples. It never raises for a wrong answer."""
+    fault = first_fault(answer)
+    print(f"✗ {fault}" if fault else f"✓ Right, on {EXAMPLES} examples.")
+
+
+def first_fault(answer: Callable[..., Any]) -> str:
+    """What is wrong with the answer, if anything."""
     if answer.__name__ not in EXERCISES:
         raise unknown("exercise", answer.__name__, EXERCISES)
-    names, examples, results = inspect.signature(answer).parameters, [], []
+    trials = []
     for seed in range(EXAMPLES):
-        with torch.random.fork_rng([]):
-            torch.manual_seed(seed)
-            examples.append(example := EXERCISES[answer.__name__]())
+        with seeded(seed, CPU):
+            example = EXERCISES[answer.__name__]()
         given = copy.deepcopy(example.arguments)
         try:
-            results.append(result := answer(*given))
+            result = answer(*given)
         except Exception as error:  # the learner's code can raise anything
-            return Feedback(False, f"Your function raised {type(error).__name__}: {error}")
+            return f"Your function raised {error!r}"
         if result is None or result is ...:
-            return Feedback(False, "Not answered yet: the function returns nothing.")
-        for name, before, after in zip(names, example.arguments, given, strict=False):
-            if not _same(after, before):
-                return Feedback(
-                    False, f"Your function changed its input {name}. Make a new tensor."
-                )
+            return "Not answered yet: the function returns nothing."
+        if not all(map(_same, given, example.arguments)):
+            return "Your function changed one of its inputs. Make a new tensor."
+        trials.append((result, example))
 
-    pairs = list(zip(results, examples, strict=True))
-    wrong = [(result, example) for result, example in pairs if not _same(result, example.right)]
-    if not wrong:
-        return Feedback(True, f"Right, on {EXAMPLES} examples.")
     for explanation in example.mistakes:
-        if all(_same(result, example.mistakes[explanation]) for result, example in pairs):
-            return Feedback(False, explanation)
-    result, example = wrong[0]
-    inputs = zip(names, example.arguments, strict=False)
-    shown = "".join(f"\n  {name} = {value}" for name, value in inputs)
-    return Feedback(False, f"The answer is {example.right}, and yours is {result}, for:{shown}")
+        if all(_same(result, example.mistakes[explanation]) for result, example in trials):
+            return explanation
+    for result, (arguments, right, _) in trials:
+        if not _same(result, right):
+            return f"For {arguments}, the answer is {right}, and yours is {result}."
+    return ""

@@ -3,6 +3,7 @@
 The sliders use neither `interact` nor `Output`, which can hang a headless run.
 """
 
+import io
 import json
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -11,26 +12,19 @@ from typing import Any
 
 import ipywidgets as w
 import pandas as pd
-import seaborn as sns
 from matplotlib.figure import Figure
 
 from cmlib.display.palette import style
-from cmlib.display.views import BaseExplorer, as_text, button, png
+from cmlib.display.views import BaseExplorer, as_text, button
 
 Sliders = Mapping[str, tuple[Sequence[float], float]]  # each one's label: its values, and its start
 WIDE = {"style": {"description_width": "210px"}, "layout": {"width": "540px"}}
-# Where the axes lie in a picture. Finding a place afresh would double the time of a move.
-PLACES = {
-    "lines": (0.09, 0.16, 0.66, 0.74),
-    "bars": (0.09, 0.1, 0.88, 0.8),
-    "grid": (0.15, 0.27, 0.85, 0.63),
-}
 
 
 class Explorer(BaseExplorer):
     """`view(*values)` gives a table and a sentence for each setting of the sliders.
 
-    The table is drawn as `lines`, `bars` or a `grid`, on a scale from 0 to `top`. The names of its
+    The table is drawn as `lines` or as `bars`, on a scale from 0 to `top`. The names of its
     index and its columns label the axes. Each of the `stories` is a button, which sets every slider.
     """
 
@@ -75,22 +69,23 @@ class Explorer(BaseExplorer):
     def picture(self) -> bytes:
         table = self.frames[self.setting][0]
         figure = Figure((7.6, 3.1), layout="none")  # type: ignore[arg-type]
-        ax = figure.add_axes(PLACES[self.kind])
-        if self.kind == "grid":
-            sns.heatmap(table, vmin=0, vmax=self.top, cmap="RdBu_r", annot=True, fmt=".0f", ax=ax)
-            ax.set_xticklabels(table.columns, rotation=20, ha="right")
-        elif self.kind == "bars":
+        # The axes have a fixed place, since finding one would double the time of a move.
+        ax = figure.add_axes((0.09, 0.16, 0.66, 0.74))
+        if self.kind == "bars":
             ax.bar_label(ax.bar(table.index, table.iloc[:, 0]), fmt="%.1f")
         else:
             for place, name in enumerate(table):
                 ax.plot(table[name], **style(name, place))
             ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
-        if self.kind != "grid":
-            ax.set(xlabel=table.index.name, ylabel=table.columns.name, ylim=(0, 1.08 * self.top))
+        ax.set(xlabel=table.index.name, ylabel=table.columns.name, ylim=(0, 1.08 * self.top))
         figure.suptitle(
             "   ".join(f"{each.description}: {each.value}" for each in self.sliders), size=9
         )
-        return png(figure)
+        figure.savefig(file := io.BytesIO(), format="png", dpi=90)
+        return file.getvalue()
+
+    def still(self) -> dict[str, Any]:
+        return {"image/png": bytes(self.image.value)}
 
     def for_a_page(self) -> dict[str, Any]:
         """The last slider counts fastest in `frames`."""

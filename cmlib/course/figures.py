@@ -57,14 +57,6 @@ CHARTS = {
         plots.curves_under_ceiling,
         table="curves",
     ),
-    "validation_curves": Chart(
-        "04_incomplete_cub",
-        "Validation accuracy in training. On the test split, the Hybrid + L_int ends at "
-        "{hybrid_lint[accuracy]:.1f}%",
-        "reading == 'trained' and role in ('independent', 'hybrid_tuned', 'hybrid_lint', 'dnn_lint')",
-        plots.over_epochs,
-        table="epochs",
-    ),
     "weight_agreement": Chart(
         "04_incomplete_cub",
         "In the Hybrid + L_int, the slots carry {hybrid_lint[concept_share]:.0f}% of the class scores",
@@ -101,7 +93,8 @@ CHARTS = {
         "A narrow residual keeps {narrow_lint[kept]:z.0f}% with L_int, and "
         "{narrow_control[kept]:z.0f}% without",
         "role in ('narrow_lint', 'narrow_control', 'hybrid_plain', 'hybrid_plain_lint')",
-        plots.kept,
+        partial(plots.bars, digits=0, marks=[("kept", NEEDED, ENOUGH)]),
+        columns="kept relative_must_pass relative_must_fail",
         table="sufficiency",
     ),
     "keeps_but_ignores": Chart(

@@ -1,6 +1,6 @@
 """The ledger: a verdict on each claim that the evidence bears on, and the files that show it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pandas as pd
@@ -109,11 +109,8 @@ def ledger(records: Iterable[Record]) -> pd.DataFrame:
     return pd.DataFrame(rows.values(), columns=COLUMNS.split())
 
 
-def publish(folder: Path, drawn: Mapping[tuple[str, bytes], bytes] = {}) -> None:
-    """Bring a folder's figures and claims.csv up to date with its evidence.
-
-    `drawn` holds the pictures that need not be drawn again, by their title and table.
-    """
+def publish(folder: Path) -> None:
+    """Bring a folder's figures and claims.csv up to date with its evidence."""
     with outputs.editing(folder / "claims.csv"):
         if not (evidence := read_evidence(folder)):
             return
@@ -122,9 +119,9 @@ def publish(folder: Path, drawn: Mapping[tuple[str, bytes], bytes] = {}) -> None
         plots.use_style()
         for drawing in shown:
             table, content = folder / f"{drawing.name}.csv", outputs.as_csv(drawing.table)
-            if not (table.with_suffix(".png").exists() and outputs.holds(table, content)):
-                png = drawn.get((drawing.title, content))
-                files[f"{drawing.name}.png"] = png or plots.png(drawing.figure(), drawing.source)
+            is_there = table.exists() and table.with_suffix(".png").exists()
+            if not (is_there and table.read_bytes().splitlines() == content.splitlines()):
+                files[f"{drawing.name}.png"] = plots.png(drawing.figure(), drawing.source)
                 files[table.name] = content
         outputs.replace_files(folder, files)
 

@@ -20,7 +20,7 @@ import pandas as pd
 import platformdirs
 
 from cmlib.errors import InputError, listed
-from cmlib.storage import cache_dir, digest, locked, writing
+from cmlib.storage import cache_dir, digest, locked, write
 
 PROVENANCE, FORMAT_VERSION = "provenance.json", 1
 HASHES = ".cmlib-files"  # a line for each file that we wrote: its hash and its name
@@ -44,11 +44,6 @@ def editing(path: Path) -> AbstractContextManager[None]:
     if root.exists() and not os.access(root, os.W_OK):  # such as a lecturer's
         root = platformdirs.user_cache_path("benign-leakage")
     return locked(root / "locks" / digest(str(path.resolve())))
-
-
-def write(path: Path, content: bytes) -> None:
-    with writing(path) as scratch:
-        scratch.write_bytes(content)
 
 
 def as_csv(table: pd.DataFrame) -> bytes:
@@ -91,10 +86,6 @@ def is_edited(path: Path) -> bool:
         if edited := _hashes(path.parent).get(path.name, now) != now:
             print(f"{path} was edited, so it is not used.", file=sys.stderr)
         return edited
-
-
-def holds(path: Path, content: bytes) -> bool:
-    return path.is_file() and _hash(path.read_bytes()) == _hash(content)
 
 
 def _hash(content: bytes) -> str:

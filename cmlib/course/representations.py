@@ -4,17 +4,17 @@ A map that can be undone changes no information. So however a representation is 
 knows exactly as much as the linear view of the world that it was made from.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cmlib.core.interface import Bottleneck, ConceptModel
+from cmlib.core.interface import ConceptModel
 from cmlib.core.models import Encoder, HybridCBM
 from cmlib.data.dataset import Dataset
 from cmlib.data.world import World
+from cmlib.devices import same_draws
 from cmlib.measures.exact import HandBuilt
 from cmlib.training.jobs import train
 from cmlib.training.recipes import Recipe
@@ -31,50 +31,30 @@ class Representation:
     residual_view: Tensor  # (r, d)
 
 
-class Disguised(ConceptModel):
-    """A hand-built model with its residual disguised, and an f that is no help to the probes."""
-
-    def __init__(
-        self, model: HandBuilt, disguise: Callable[[Tensor], Tensor], classes: int
-    ) -> None:
-        super().__init__()
-        self.model, self.disguise, self.classes = model, disguise, classes
-
-    def encode(self, x: Tensor) -> Bottleneck:
-        b = self.model.encode(x)
-        assert b.residual is not None
-        return replace(b, residual=self.disguise(b.residual))
-
-    def predict(self, b: Bottleneck) -> Tensor:
-        return torch.zeros(len(b.probs), self.classes)
-
-
 def skewed(r: Tensor) -> Tensor:
     """Each unit gets a long tail on one side, and then the units are mixed."""
-    mixing = torch.randn(r.shape[1], r.shape[1], generator=torch.Generator().manual_seed(0))
+    mixing = torch.randn(r.shape[1], r.shape[1], generator=same_draws())
     return (2 * r).exp() @ torch.linalg.qr(mixing).Q
 
 
 def widened(r: Tensor) -> Tensor:
     """128 units: 64 random directions, each through a ReLU for either sign."""
-    mixed = r @ torch.randn(r.shape[1], 64, generator=torch.Generator().manual_seed(0))
+    mixed = r @ torch.randn(r.shape[1], 64, generator=same_draws())
     return torch.cat([mixed, -mixed], 1).relu()
 
 
 def known_representations(world: World, data: Dataset) -> dict[str, Representation]:
-    hidden = [trait for trait in range(world.traits.shape[1]) if trait not in world.annotated]
-    clean = HandBuilt(world, hidden)  # as benign as the world allows
-    mixed = HandBuilt(world, [0, *hidden[::2]], leak=0.5)  # half a residual, a copy, leaky slots
-
-    def by_hand(model: HandBuilt, disguise: Callable[[Tensor], Tensor]) -> Representation:
+    def by_hand(model: HandBuilt) -> Representation:
+        model.n_classes = len(data.class_names)  # several of the world's may share a label
         padding = 0, world.n_features - world.traits.shape[1]
         views = (F.pad(view, padding) for view in (model.slot_view, model.residual_view))
-        return Representation(Disguised(model, disguise, len(data.class_names)), *views)
+        return Representation(model, *views)
 
     known = {
-        "plain": by_hand(clean, torch.clone),
-        "non-Gaussian": by_hand(mixed, skewed),
-        "wide": by_hand(clean, widened),
+        "plain": by_hand(HandBuilt(world, world.hidden)),  # as benign as the world allows
+        # This one has half of the hidden traits, a copy of a concept, and leaky slots.
+        "non-Gaussian": by_hand(HandBuilt(world, [0, *world.hidden[::2]], 0.5, skewed)),
+        "wide": by_hand(HandBuilt(world, world.hidden, disguise=widened)),
         "trained, narrow": _linear(world, data, replace(TRAINED, residual=3)),
         "trained, wide": _linear(world, data, replace(TRAINED, sigmoid_residual=True)),
     }

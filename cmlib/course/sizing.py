@@ -1,6 +1,5 @@
 """The course's recipes, and what a run makes of them for its data and its profile."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +8,7 @@ from cmlib.data.dataset import Dataset
 from cmlib.training.recipes import MODELS, PRESETS, Recipe, end_to_end
 
 # `Recipe`'s defaults suit a backbone's hundreds of features. With a few dozen features and plenty
-# of samples, a `compact` recipe behaves alike on validation data: see docs/training.md.
+# of samples, a `compact` recipe behaves alike on validation data: see benchmarks/sizing.py.
 FEW_FEATURES, PLENTY = 64, 2000
 
 # The controls that the course adds to the presets: each is a preset with these changes.
@@ -44,11 +43,13 @@ def cast(
     return recipes | {name: replace(r, lambda_int=lambda_int) for name, r in with_l_int.items()}
 
 
-def by_the_author(recipes: Mapping[str, Recipe]) -> dict[str, Recipe]:
-    """The same names, with the author's recipe wherever there is one. All his Hybrids are plain."""
+def for_profile(recipes: dict[str, Recipe], profile: Profile) -> dict[str, Recipe]:
+    """The paper profile has the author's recipe wherever there is one. All his Hybrids are plain."""
+    if not profile.by_the_author:
+        return {**recipes}
     authors = {role: recipes[name] for name, role in ROLES.items()}
     plain = {"hybrid_plain": authors["hybrid_tuned"], "hybrid_plain_lint": authors["hybrid_lint"]}
-    return {**recipes, **authors, **plain}
+    return recipes | authors | plain
 
 
 def samples(data: Dataset, profile: Profile) -> Dataset:
@@ -83,10 +84,8 @@ def compact(recipe: Recipe) -> Recipe:
 
 def _can_be_compact(recipe: Recipe, data: Dataset) -> bool:
     """A recipe that chose its own size keeps it. So does a ProbCBM, which would learn less."""
-    if recipe.model == "probcbm":
-        return False
     small = data.train.x.shape[1] <= FEW_FEATURES and len(data.train) >= PLENTY
-    return small and _has_default_size(recipe)
+    return small and _has_default_size(recipe) and recipe.model != "probcbm"
 
 
 def _has_default_size(recipe: Recipe) -> bool:

@@ -29,14 +29,14 @@ from cmlib.devices import import_optimizers
 from cmlib.errors import InputError
 from cmlib.evaluation.comparison import (
     Comparison,
-    Fits,
     collected,
+    differing_settings,
     each_fit,
-    scorecard,
+    scoring_device,
     settings_of,
 )
 from cmlib.measures.held_out import measurable_rows
-from cmlib.storage import digest
+from cmlib.measures.scorecard import Scorecard
 from cmlib.training import cluster
 from cmlib.training.checks import card_of
 from cmlib.training.jobs import Job
@@ -84,9 +84,9 @@ class Study:
         self.loaded = data  # with the concepts that the incomplete set leaves out
         self.data = sizing.samples(data.incomplete(), self.profile)
         self.cast = sizing.cast(self.data, self.profile, settings["epochs"], settings["lambda_int"])
-        self.presets = (
-            sizing.by_the_author(self.cast) if self.profile.by_the_author else {**self.cast}
-        )
+        self.presets = sizing.for_profile(self.cast, self.profile)
+        papers = sizing.cast(self.data, self.profile, settings["epochs"])
+        self._papers = sizing.for_profile(papers, self.profile)  # with the paper's weight of L_int
         self.steps = min(settings["steps"], 20) if self.profile.tiny else settings["steps"]
         self.device = cluster.training_device(settings["device"])
         self.out = Path(settings["out"]).expanduser() if settings["out"] else None
@@ -98,9 +98,7 @@ class Study:
         self._started = datetime.now(UTC)
         self._fingerprint = self.data.fingerprint
         self._figures: list[str] = []
-        self._drawn: dict[tuple[str, bytes], bytes] = {}
         self._changed: dict[str, dict[str, object]] = {}  # presets that were trained otherwise
-        self._devices: dict[str, str] = {}  # that of each fit, by a hash of its weights
         plots.use_style()
         import_optimizers()  # for the chapter's own loop
         if self.out:
@@ -136,13 +134,8 @@ class Study:
         return f"{describe(data or self.data)}, seeds {', '.join(map(str, seeds or self.seeds))}"
 
     def _repr_markdown_(self) -> str:
-        data = self.data
         warning = f" **{SMOKE_WARNING}.**" if self.profile.tiny else ""
-        return (
-            f"**This run:** {literal(self.source())}. It has {len(data.class_names)} classes, "
-            f"{len(data.groups)} concept groups, and {len(data.train):,} / {len(data.val):,} / "
-            f"{len(data.test):,} samples for training / validation / test.{warning}"
-        )
+        return f"The data set is **{literal(describe(self.data))}**.{warning}"
 
     def can_measure(self) -> bool:
         """Whether the data has enough samples to estimate information. If not, it says why."""
@@ -164,21 +157,25 @@ class Study:
         `reading` says what was done to the models after training, if anything.
         """
         cards, rows, unsaved = {}, {}, []
-        data = self.data
-        for (name, seed), model in each_fit(data, methods, self.seeds, self.device):
-            cache_features(model, "cpu" if self.device == "cpu" else "auto")
-            card = cards[name, seed] = scorecard(model, data, "test", seed, self.device)
-            rows[name, seed] = card.scores()
+        for key, model in each_fit(self.data, methods, self.seeds, self.device):
+            name, seed = key
+            cache_features(model, scoring_device(self.device))
+            card = cards[key] = Scorecard(
+                model, self.data, "test", seed, scoring_device(self.device)
+            )
+            rows[key] = card.scores()
             for measure in measures:
-                rows[name, seed] |= getattr(card, measure)()
+                rows[key] |= getattr(card, measure)()
             about = self._run | {"model": name, "reading": reading, "device": self._device(model)}
-            unsaved.append(rows_of(card, about, rows[name, seed], self.cast))
-            if data.has_images:  # this fit took minutes or hours, and the next will too
+            unsaved.append(rows_of(card, about, rows[key], self.cast))
+            self._note_changes(name, model)
+            if self.data.has_images:  # this fit took minutes or hours, and the next will too
                 self._add_evidence(unsaved)
         self._add_evidence(unsaved)
         comparison = collected(cards, rows, methods)
-        self.record(comparison.models)
-        self._note_changes(comparison.models)
+        if differing := list(differing_settings(comparison.models)):
+            html = comparison.summary(differing).T.to_html(border=0)
+            say(f"<details><summary>How these models' settings differ</summary>{html}</details>")
         return comparison
 
     def _add_evidence(self, fits: list[Evidence]) -> None:
@@ -193,26 +190,11 @@ class Study:
             return "unknown"
         return Job(self.data, card.recipe, device=self.device).where
 
-    def _note_changes(self, fits: Fits) -> None:
-        """Which models have the name of one of the paper's, and not its settings."""
-        papers = sizing.cast(self.data, self.profile, self.settings["epochs"])
-        papers = sizing.by_the_author(papers) if self.profile.by_the_author else papers
-        for (name, _), model in fits.items():
-            own = settings_of(model) if name in papers else {}
-            if changed := {k: v for k, v in own.items() if v != getattr(papers[name], k, v)}:
-                self._changed[name] = changed
-
-    def record(self, fits: Fits) -> None:
-        """Show the settings in which these models differ, and count them in the provenance."""
-        settings = {}
-        for (name, _), model in fits.items():
-            if (card := card_of(model)) and card.history:  # it has been trained
-                settings[name] = settings_of(model)
-                self._devices[digest(*model.state_dict().values())] = self._device(model)
-        table = pd.DataFrame(settings)
-        if len(differing := table[table.nunique(axis=1, dropna=False) > 1]):
-            html = differing.to_html(border=0, float_format="{:g}".format)
-            say(f"<details><summary>How these models' settings differ</summary>{html}</details>")
+    def _note_changes(self, name: str, model: Any) -> None:
+        """In which settings a model differs from the paper's of the same name, if there is one."""
+        paper = self._papers.get(name)
+        if changed := {k: v for k, v in settings_of(model).items() if v != getattr(paper, k, v)}:
+            self._changed[name] = changed
 
     def show(
         self, name: str, figure: Figure, table: pd.DataFrame, source: str = "", alt: str = ""
@@ -233,8 +215,7 @@ class Study:
         """Display these of figures.CHARTS from this run's rows. `verdicts` saves the folder's."""
         for drawing in drawings(self.evidence, *charts):
             if recipe in ("", drawing.recipe):
-                png = self._display(drawing.name, drawing.figure(), drawing.source)
-                self._drawn[drawing.title, as_csv(drawing.table)] = png
+                self._display(drawing.name, drawing.figure(), drawing.source)
 
     def _display(self, name: str, figure: Figure, source: str, alt: str = "") -> bytes:
         alt = alt or plots.described(figure)
@@ -247,10 +228,9 @@ class Study:
         """Display this run's verdicts on these claims, and bring the folder's up to date."""
         if self.out:
             self._save_provenance(self.out)
-            ledger.publish(self.out, self._drawn)
+            ledger.publish(self.out)
         for name, changed in self._changed.items():
-            settings = ", ".join(f"`{field} = {value}`" for field, value in changed.items())
-            say(f"No claim is judged on the {plots.label(name)}, since here it has {settings}.")
+            say(f"No claim is judged on the {plots.label(name)}, since here it has `{changed}`.")
         for row in ledger.verdicts(self.evidence, list(drawings(self.evidence))):
             if row["claim"] in claims:
                 heading = f"**{row['claim']}, with {RECIPES[row['recipe']]}: {row['verdict']}.**"
@@ -259,14 +239,13 @@ class Study:
                 say("  \n".join(lines) + f"\n\n{rule}")
 
     def _save_provenance(self, folder: Path) -> None:
-        unused = {
-            "backbone": not self.data.backbone,
-            "image_size": not self.data.has_images,
-            "n_seeds": len(self.seeds) != self.settings["n_seeds"],
-            "steps": self.steps != self.settings["steps"],
-            "saved": not self.settings["saved"],
-        }
         asked = json.loads(os.environ.get(OWN, "{}")).get(self.chapter, {}) | self.asked
+        # The data or the profile may have overruled these.
+        asked |= {"n_seeds": len(self.seeds), "steps": self.steps}
+        asked |= {name: self._run[name] for name in ("backbone", "image_size")}
+        fits = (
+            self.evidence["fits"].query("reading == 'trained'")["device"] if self.evidence else []
+        )
         packages = {name: version(name) for name in ("torch", "numpy", "scikit-learn")}
         record: dict[str, Any] = {
             "dataset": self.data.name,
@@ -277,12 +256,12 @@ class Study:
             "image_size": self._run["image_size"] or None,
             "epochs": self.settings["epochs"] or None,
             "seeds": self.seeds,
-            "parameters": {key: _portable(v) for key, v in asked.items() if not unused.get(key)},
+            "parameters": {name: _portable(value) for name, value in asked.items()},
             "recipe": "author" if self.profile.by_the_author else "ours",
             "changed": self._changed,
             "versions": {"cmlib": __version__, "python": platform.python_version(), **packages},
-            "device": ", ".join(sorted(set(self._devices.values()))) or "cpu",
-            "fits": len(self._devices),
+            "device": ", ".join(sorted(set(fits))) or "cpu",
+            "fits": len(fits),
             "time": datetime.now(UTC).isoformat(),
             "seconds": round((datetime.now(UTC) - self._started).total_seconds()),
             "figures": list(dict.fromkeys(self._figures)),

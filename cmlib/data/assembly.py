@@ -205,7 +205,8 @@ def assemble(
 
 def checked(data: Dataset) -> Dataset:
     """A user's data set, unless its concepts or its split would mislead."""
-    c, names = torch.cat([data.train.c, data.val.c, data.test.c]), np.array(data.concept_names)
+    c, _ = data.labels()
+    names = np.array(data.concept_names)
     if (ticks := c.isnan().any(0) & (c.isnan() | (c == 1)).all(0)).any():
         raise InputError(
             f"These concepts are only ever present or empty: {listed(names[ticks.numpy()])}. If "

@@ -79,7 +79,8 @@ class Dataset:
     @property
     def exclusive_groups(self) -> list[str]:
         """The groups of which every labelled sample has exactly one value, such as a size."""
-        c, found = torch.cat([self.train.c, self.val.c, self.test.c]), []
+        c, _ = self.labels()
+        found = []
         for group, members in self.groups.items():
             labelled = c[:, members][~c[:, members].isnan().all(1)]
             if len(members) > 1 and ((labelled.amax(1) == 1) & (labelled.sum(1) == 1)).all():
@@ -109,8 +110,7 @@ class Dataset:
     @property
     def concept_table(self) -> Tensor | None:
         """Each class's 0/1 concepts (classes, k), or None unless they are fixed per class."""
-        c = torch.cat([self.train.c, self.val.c, self.test.c])
-        y = torch.cat([self.train.y, self.val.y, self.test.y])
+        c, y = self.labels()
         blank = torch.zeros(len(self.class_names), c.shape[1])
         # A world also knows the classes that no sample has, but the labels may have been edited.
         known = self.world.concepts if self.world else torch.empty(0)
@@ -141,7 +141,12 @@ class Dataset:
     def split(self, name: str) -> Split:
         if name not in SPLITS:
             raise unknown("split", name, SPLITS)
-        return {"train": self.train, "val": self.val, "test": self.test}[name]
+        return getattr(self, name)
+
+    def labels(self, *splits: str) -> tuple[Tensor, Tensor]:
+        """The concepts and the classes of these splits, or of all three, one after another."""
+        parts = [self.split(name) for name in splits or SPLITS]
+        return torch.cat([part.c for part in parts]), torch.cat([part.y for part in parts])
 
     def clusters(self, *splits: str) -> Tensor | None:
         """For each sample of these splits, a number that it has in common with its relatives.

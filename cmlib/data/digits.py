@@ -1,6 +1,10 @@
 """Real handwriting: the label is the sum of three digits, and the last is not annotated.
 
 The images are scikit-learn's copy of the UCI optical digits (Alpaydin and Kaynak, 1998).
+
+We chose this design among four on validation data. A linear f adds badly, so the Hybrid gains
+little from corrections. And even an ideal model fails localization: given the other annotated
+digit, one digit tells 0.68 bits about the sum, but given the hidden digit too, it tells 2.32.
 """
 
 from functools import partial

@@ -19,7 +19,7 @@ from cmlib.data.photos import Album, Photo, contents, middle, middle_square, rea
 from cmlib.devices import CPU, choose_device, seeded, visiting
 from cmlib.models.images import ImageEncoder
 from cmlib.progress import progress
-from cmlib.storage import cache_dir, cached, code_version, digest
+from cmlib.storage import cache_dir, cached, cached_array, code_version, digest
 
 CHUNK = 256  # pictures in a cache entry, which is all that an interruption loses
 TEXTS = 64  # in a batch
@@ -32,15 +32,14 @@ def cached_features(
 ) -> Tensor:
     """Features (n, d) of uint8 pictures. Only if `key` is new are `encoder` and `pictures` called."""
 
-    def extract(file: Path) -> None:
+    @torch.no_grad()
+    def extract() -> np.ndarray:
         network = encoder().eval()
         with visiting(network, choose_device(device), "Lower image_size or use a smaller backbone"):
-            features = network.features(pictures())
-        np.save(file, features.cpu().numpy())
+            return network.features(pictures()).cpu().numpy()
 
-    path = cache_dir() / "features" / f"{digest(key, code_version('data', 'models'))}.npy"
-    with torch.no_grad():
-        return torch.from_numpy(cached(path, extract, np.load))
+    key = digest(key, code_version("data", "models"))
+    return torch.from_numpy(cached_array("features", key, extract))
 
 
 def cache_features(model: nn.Module, device: str | None) -> None:
@@ -150,8 +149,7 @@ def text_features(texts: Sequence[str], name: str, device: str = "auto") -> Tens
         tokenizer, network = backbones.load_text_encoder(name)
         tokens = tokenizer(list(texts), truncation=True)["input_ids"]
         key += [tokens, network.config.to_dict(), *network.float().state_dict().values()]
-    path = cache_dir() / "features" / f"{digest(*key)}.npy"
-    return torch.tensor(cached(path, lambda f: np.save(f, embed(texts, name, device)), np.load))
+    return torch.tensor(cached_array("features", digest(*key), partial(embed, texts, name, device)))
 
 
 def embed(texts: Sequence[str], name: str, device: str = "auto") -> np.ndarray:

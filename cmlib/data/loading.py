@@ -20,7 +20,7 @@ from cmlib.data.features import with_images
 from cmlib.data.folder import find_samples, load_folder
 from cmlib.errors import InputError, check_flags
 from cmlib.progress import progress
-from cmlib.storage import cache_dir, cached
+from cmlib.storage import AnyPath, cache_dir, cached
 
 BUILT_IN: dict[str, Callable[..., Dataset]] = {"aviary": aviary.aviary, "digits": digits.digits}
 TRIES = 3
@@ -28,7 +28,7 @@ TIMEOUT = (30, 120)  # seconds to connect, and to wait for the next bytes
 
 
 def load_dataset(
-    source: str | os.PathLike[str] = "aviary",
+    source: AnyPath = "aviary",
     backbone: str | None = None,
     *,
     crop: bool = False,

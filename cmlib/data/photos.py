@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from cmlib.errors import InputError
-from cmlib.storage import cache_dir, cached, digest
+from cmlib.storage import cached_array, digest
 
 CHANGES = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns")
 UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
@@ -80,11 +80,11 @@ def middle(image: Image.Image, size: Sequence[int]) -> np.ndarray:
 def contents(photos: Sequence[Photo]) -> list[str]:
     """A hash of each photo. A file is read again only if the system says that it has changed."""
 
-    def read(file: Path) -> None:
-        np.save(file, [digest(photo.path.read_bytes(), photo.box) for photo in photos])
+    def read() -> list[str]:
+        return [digest(photo.path.read_bytes(), photo.box) for photo in photos]
 
     changes = [(photo, CHANGES(photo.path.stat())) for photo in photos]
-    return cached(cache_dir() / "features" / f"{digest(changes)}.npy", read, np.load).tolist()
+    return cached_array("features", digest(changes), read).tolist()
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from cmlib.core.interface import Split
+from cmlib.devices import same_draws
 from cmlib.storage import digest
 
 
@@ -28,22 +29,23 @@ class World:
         return self.traits[:, self.annotated]
 
     @property
+    def hidden(self) -> list[int]:
+        return [trait for trait in range(self.traits.shape[1]) if trait not in self.annotated]
+
+    @property
     def fingerprint(self) -> str:
         return digest(self.traits, self.prior, self.annotated, self.noise, self.n_features)
 
     @cached_property
     def rotation(self) -> Tensor:
         """An orthogonal matrix (d, d): the same for every world of this size."""
-        shape, generator = (self.n_features, self.n_features), torch.Generator().manual_seed(0)
+        shape, generator = (self.n_features, self.n_features), same_draws()
         q, r = torch.linalg.qr(torch.randn(shape, generator=generator, dtype=torch.float64))
         return (q * r.diagonal().sign()).float()  # the signs make QR unique
 
     def sample(self, n: int, generator: torch.Generator) -> Split:
-        return self.observe(torch.multinomial(self.prior, n, True, generator=generator), generator)
-
-    def observe(self, y: Tensor, generator: torch.Generator) -> Split:
-        """One new sample of each class in `y`."""
-        z = self.noise * torch.randn(len(y), self.n_features, generator=generator)
+        y = torch.multinomial(self.prior, n, True, generator=generator)
+        z = self.noise * torch.randn(n, self.n_features, generator=generator)
         z[:, : self.traits.shape[1]] += self.traits[y]
         return Split(z @ self.rotation, self.concepts[y], y)
 

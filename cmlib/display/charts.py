@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import textwrap
 from collections.abc import Mapping
 from typing import Any
 
@@ -44,10 +43,7 @@ def panels(
 
 def headline(figure: Figure, text: str) -> None:
     """A figure's title. It should give the answer, so it may need more than one line."""
-    text = re.sub(r"(?<![\d.])(?<!, )(1 (point|case))s\b", r"\1", text)
-    room = int(11.5 * figure.get_figwidth())
-    even = len(text) // (len(text) // room + 1) + 8  # so that no word is left alone on a line
-    figure.suptitle(textwrap.fill(text, min(even, room)))
+    figure.suptitle(re.sub(r"(?<![\d.])1 points", "1 point", text), wrap=True)
 
 
 def legend(ax: Axes) -> None:
@@ -55,10 +51,9 @@ def legend(ax: Axes) -> None:
     ax.legend(loc="center left", bbox_to_anchor=(1.01, 0.5))
 
 
-def reference(ax: Axes, value: float | None, name: str, dashes: str = "--") -> None:
-    """A horizontal line, such as chance or a ceiling. None draws nothing."""
-    if value is not None:
-        ax.axhline(value, color=GREY, linestyle=dashes, linewidth=1, label=name, zorder=1)
+def reference(ax: Axes, value: float, name: str) -> None:
+    """A horizontal line, such as a ceiling."""
+    ax.axhline(value, color=GREY, linestyle="--", linewidth=1, label=name, zorder=1)
 
 
 def lines(
@@ -66,11 +61,10 @@ def lines(
     table: pd.DataFrame,
     x: str,
     y: str,
-    scale: float = 100,
     labels: Mapping[str, str] = {},
     **own: Any,
 ) -> None:
-    """A line of means for each model, in a band of ± one standard deviation.
+    """A line of mean percentages for each model, in a band of ± one standard deviation.
 
     No two get the same colour, as long as colours last. `labels` replaces the usual names, and
     `own` overrides the look of every line.
@@ -89,7 +83,7 @@ def lines(
             look["label"] = look["label"].replace("$", r"\$")
         sns.lineplot(
             x=rows[x].to_numpy(),
-            y=scale * rows[y].to_numpy(float),
+            y=100 * rows[y].to_numpy(float),
             errorbar="sd",
             markevery=max(rows[x].nunique() // 15, 1),
             markeredgecolor="auto",
@@ -109,7 +103,8 @@ def curves(
     elif title:
         ax.set_title(title, parse_math=False)
     lines(ax, table, "n_corrected", "accuracy", **own)
-    reference(ax, ceiling and 100 * ceiling, "Ceiling of the concepts alone")
+    if ceiling:
+        reference(ax, 100 * ceiling, "Ceiling of the concepts alone")
     ax.set(xlabel="Concept groups corrected", ylabel="Test accuracy (%)", ylim=(0, 102))
     ax.locator_params(axis="x", integer=True)
     legend(ax)

@@ -1,6 +1,6 @@
 """The intervention explorer: correct a sample's concepts, and watch several models answer."""
 
-import os
+from base64 import b64encode
 from collections.abc import Mapping
 from functools import partial
 from numbers import Integral
@@ -14,6 +14,7 @@ from cmlib.data.dataset import Dataset
 from cmlib.display import page, palette, views
 from cmlib.display.scene import Scene
 from cmlib.errors import InputError, check_flags
+from cmlib.storage import AnyPath
 
 GUESS = "each model's guess", [torch.nan]  # a menu's first option
 
@@ -56,7 +57,9 @@ class InterventionExplorer(views.BaseExplorer):
             rows[-len(parts)].children += (self.group_buttons[group],)
         self.sliders = [slider for _, slider, _ in self._parts]
 
-        self._image = w.Image(layout={"max_height": "170px", "object_fit": "contain"})
+        self._image = w.Image(
+            format="webp", layout={"max_height": "170px", "object_fit": "contain"}
+        )
         self._label = w.HTML()
         self.panels = {n: w.HTML(layout={"flex": "1", "margin": "0 14px 0 2px"}) for n in models}
         shown = [self._image, self._label] if scene.has_pictures else [self._label]
@@ -88,7 +91,7 @@ class InterventionExplorer(views.BaseExplorer):
         """Forget every correction."""
         index, scene = self.sample.value, self.scene
         if self._shows_input and scene.has_pictures:
-            self._image.value = views.png(scene.picture(index))
+            self._image.value = scene.picture(index)
         text = ""
         if self._shows_input and scene.texts:
             text = f"<p><i>“{views.as_text(scene.texts[index])}”</i></p>"
@@ -129,13 +132,10 @@ class InterventionExplorer(views.BaseExplorer):
     def _draw(self) -> None:
         index, scene = self.sample.value, self.scene
         self.readings = {name: scene.read(name, index, self._values) for name in scene.models}
-        self._rows = {name: views.panel_rows(scene, index, r) for name, r in self.readings.items()}
-        for name, rows in self._rows.items():
-            self.panels[name].value = views.panel(scene.labels[name], rows)
+        for name, reading in self.readings.items():
+            self.panels[name].value = views.panel(scene, name, index, reading)
 
-    def to_html(
-        self, path: str | os.PathLike[str], samples: int = 20, pictures: bool = False
-    ) -> None:
+    def to_html(self, path: AnyPath, samples: int = 20, pictures: bool = False) -> None:
         """Write one file that works offline. Only with `pictures` does it hold your photos or texts."""
         check_flags(pictures=pictures)
         if not isinstance(samples, Integral) or samples < 1:
@@ -143,8 +143,16 @@ class InterventionExplorer(views.BaseExplorer):
         title = f"Correct a concept: {self.scene.name}"
         page.write_page(path, title, page.numbers(self.scene, samples, pictures))
 
-    def picture(self) -> bytes:
-        return views.png(views.still(self.scene, self.sample.value, self._rows))
+    def still(self) -> dict[str, Any]:
+        """The panels, beside the sample if it is one of our drawings. A notebook stores this."""
+        parts = [panel.value for panel in self.panels.values()]
+        if self.scene.is_public:
+            picture = b64encode(self._image.value).decode()
+            parts.insert(
+                0, f'<img src="data:image/webp;base64,{picture}" alt="">{self._label.value}'
+            )
+        cells = "".join(f'<div style="flex:1">{part}</div>' for part in parts)
+        return {"text/html": f'<div style="display:flex;gap:14px;max-width:900px">{cells}</div>'}
 
 
 def _in_words(c: torch.Tensor, slider: Any) -> str:

@@ -5,10 +5,8 @@ matrix let the page follow any slider exactly. For any other f, it gets a table 
 """
 
 import base64
-import io
 import itertools
 import json
-import os
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -16,10 +14,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cmlib.devices import same_draws
 from cmlib.display import palette
 from cmlib.display.scene import Scene
 from cmlib.errors import InputError
-from cmlib.storage import writing
+from cmlib.storage import AnyPath, refuse_unless_ours, write
 
 STATIC = Path(__file__).with_name("static")
 MOST_IN_A_TABLE = 5  # concepts
@@ -31,13 +30,13 @@ def numbers(scene: Scene, samples: int, pictures: bool) -> dict[str, Any]:
     """What a page needs for the most telling samples. A user's photos and texts need `pictures`."""
     rows, shown = scene.telling[:samples], []
     for index in rows:
-        sample = {"index": index, "label": int(scene.y[index])}
-        shown.append(sample | {"truth": scene.c[index].nan_to_num(-1).tolist()})
+        truth = scene.c[index].nan_to_num(-1).tolist()
+        sample = {"index": index, "label": int(scene.y[index]), "truth": truth}
+        shown.append(sample)
         if scene.has_pictures and (pictures or scene.is_public):
-            scene.picture(index).convert("RGB").save(file := io.BytesIO(), "webp")
-            shown[-1]["picture"] = base64.b64encode(file.getvalue()).decode()
+            sample["picture"] = base64.b64encode(scene.picture(index)).decode()
         if pictures and scene.texts:
-            shown[-1]["text"] = scene.texts[index]
+            sample["text"] = scene.texts[index]
     return {
         "models": [_model(scene, name, rows) for name in scene.models],
         "concepts": [palette.readable(name) for name in scene.concept_names],
@@ -51,12 +50,11 @@ def _model(scene: Scene, name: str, rows: list[int]) -> dict[str, Any]:
     guesses = scene.encoded[name].probs[rows].float().cpu()
     about = {"name": scene.labels[name], "guesses": guesses.tolist()}
     maps = [_affine(scene, name, index, guess) for index, guess in zip(rows, guesses, strict=True)]
-    if affine := [each for each in maps if each is not None]:
-        origins, slopes = torch.stack(affine).split([1, guesses.shape[1]], dim=1)
-        if len(affine) == len(rows):
-            shared = slopes.allclose(slopes[:1], atol=1e-5)  # as they are in a CBM or a Hybrid
-            slopes = slopes.mean(0) if shared else slopes
-            return about | {"origins": _packed(origins), "slopes": _packed(slopes)}
+    if all(maps):
+        origins, slopes = map(torch.stack, zip(*maps, strict=True))
+        if slopes.allclose(slopes[:1], atol=1e-5):  # as they are in a CBM or a Hybrid
+            slopes = slopes.mean(0)
+        return about | {"origins": _packed(origins), "slopes": _packed(slopes)}
 
     if (k := guesses.shape[1]) > MOST_IN_A_TABLE:
         raise InputError(
@@ -70,17 +68,17 @@ def _model(scene: Scene, name: str, rows: list[int]) -> dict[str, Any]:
     return about | {"answers": _packed(torch.stack([top.indices, top.values], 3))}
 
 
-def _affine(scene: Scene, name: str, index: int, guess: Tensor) -> Tensor | None:
+def _affine(scene: Scene, name: str, index: int, guess: Tensor) -> list[Tensor]:
     """The logits with no concept present, and then what each one adds, if that is all there is to f."""
     k = len(guess)
     corners = scene.logits(name, torch.cat([torch.zeros(1, k), torch.eye(k)]), index)
     origin, slopes = corners[:1], corners[1:] - corners[0]
     # Try it at random values, from every slider untouched to every slider moved.
-    values, dice = torch.rand(2, 16, k, generator=torch.Generator().manual_seed(index))
+    values, dice = torch.rand(2, 16, k, generator=same_draws(index))
     values[dice >= torch.linspace(0, 1, 16)[:, None]] = torch.nan
     expected = origin + values.where(~values.isnan(), guess) @ slopes
     agrees = scene.logits(name, values, index).allclose(expected, rtol=1e-5, atol=1e-3)
-    return torch.cat([origin, slopes]) if agrees else None
+    return [origin, slopes] if agrees else []
 
 
 def _packed(values: Tensor) -> str:
@@ -94,14 +92,12 @@ def element(values: dict[str, Any]) -> str:
     return f'<div class="explorer">{script}<noscript>This needs JavaScript.</noscript></div>'
 
 
-def write_page(path: str | os.PathLike[str], title: str, values: dict[str, Any]) -> None:
+def write_page(path: AnyPath, title: str, values: dict[str, Any]) -> None:
     path = Path(path).expanduser()
-    if path.is_file() and MARK.encode() not in path.read_bytes():
-        raise InputError(f"{path} is not an explorer, so it is left as it is. Choose another name.")
+    refuse_unless_ours(path, MARK, "an explorer")
     style, script = ((STATIC / f"explorer.{kind}").read_text("utf-8") for kind in ("css", "js"))
     page = f"""<!doctype html><html lang="en"><meta charset="utf-8">{MARK}
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta name="color-scheme" content="light dark"><title>{escape(title)}</title><style>{style}</style>
 <body class="alone"><h1>{escape(title)}</h1>{element(values)}<script>{script}</script></body></html>"""
-    with writing(path) as scratch:
-        scratch.write_text(page, "utf-8")
+    write(path, page.encode())

@@ -1,5 +1,6 @@
 """What the intervention explorer shows, as numbers."""
 
+import io
 from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
@@ -67,22 +68,22 @@ class Scene:
             merit += 4 * (drawn == data.world.traits[self.y].bool()).all(1)
         self.telling = merit.argsort(descending=True, stable=True).tolist()
 
-    def picture(self, index: int) -> Image.Image:
+    def picture(self, index: int) -> bytes:
+        """As a WebP file."""
         try:
             image = self._open(index)
         except (OSError, ValueError):  # a folder with features may have lost its photos
             image = Image.new("RGB", (190, 20), "#eeeeee")
         image.thumbnail((380, 380))
-        return image
+        image.save(file := io.BytesIO(), "webp")
+        return file.getvalue()
 
     @torch.no_grad()
     def logits(self, name: str, c: Tensor, index: int | None = None) -> Tensor:
         """f's output with `c` set wherever it is not NaN. Its rows are for every sample, or all for one."""
-        b = (
-            self.encoded[name]
-            if index is None
-            else self.encoded[name][torch.full((len(c),), index)]
-        )
+        b = self.encoded[name]
+        if index is not None:
+            b = b[torch.full((len(c),), index)]
         return class_logits(self.models[name], b, c.to(b.probs.device)).float().cpu()
 
     @torch.no_grad()
@@ -91,23 +92,16 @@ class Scene:
         # Of k + 2 copies of the sample, one has each concept averaged out, and one the residual.
         k, average = len(sliders), self.average[name]
         b = self.encoded[name][torch.full((k + 2,), index)]
-        values = _rescaled(sliders, self.guesses[index], b.probs[0].cpu()).to(b.probs.device)
+        values = sliders.to(b.probs.device)
         c = values.repeat(k + 2, 1)
         c[:k].diagonal().copy_(average["probs"])
         leaky = average.keys() & {"residual", "embeddings"}
         for field in leaky:
             getattr(b, field)[k] = average[field]
-        logits = class_logits(self.models[name], b, c.nan_to_num(), ~c.isnan()).float().cpu()
+        logits = class_logits(self.models[name], b, c).float().cpu()
         # Adding a constant to every class changes nothing, so the top class is set against the mean.
         score = logits[:, logits[-1].argmax()] - logits.mean(1)
         parts = score[-1] - score[:-1]
         contributions = parts / parts.abs().sum().clamp(min=1e-6)
         seen = torch.where(values.isnan(), b.probs[0], values).cpu()
         return Reading(logits[-1].softmax(0), contributions, seen, bool(leaky))
-
-
-def _rescaled(values: Tensor, start: Tensor, own: Tensor) -> Tensor:
-    """Models start from different guesses. Each moves from its own to 0 or 1, so that none jumps."""
-    down = own * values / start.clamp(min=1e-12)
-    up = 1 - (1 - own) * (1 - values) / (1 - start).clamp(min=1e-12)
-    return torch.where((values == 0) | (values == 1), values, torch.where(values < start, down, up))

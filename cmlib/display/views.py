@@ -1,9 +1,8 @@
 """How an explorer is shown: as HTML in its widget, and as a picture where there is no kernel."""
 
-import io
 import json
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from html import escape
 from typing import Any
@@ -11,8 +10,6 @@ from typing import Any
 import ipywidgets
 from IPython.core.getipython import get_ipython
 from IPython.display import display
-from matplotlib.figure import Figure
-from PIL import Image
 
 from cmlib.display import palette
 from cmlib.display.scene import Reading, Scene
@@ -20,7 +17,6 @@ from cmlib.errors import InputError
 
 TOP, FEW = 3, 10  # classes in a panel; up to this many concepts keep their order
 RIGHT, WRONG, FOR, AGAINST = "#009E73", "#999999", "#D55E00", "#0072B2"
-Row = tuple[str, str, float, str]  # a text, a number as text, and a bar's length and colour
 
 STILL = "An explorer. Run the cell to use it."
 VALUES = "text/x-cmlib-explorer"  # an output that holds what the site needs to bring it to life
@@ -50,18 +46,14 @@ class BaseExplorer:
     """A widget, with a picture of it for a reader who has no kernel."""
 
     widget: ipywidgets.Widget
-    picture: Callable[[], bytes]
+    still: Callable[[], dict[str, Any]]  # that picture, under its MIME type
     for_a_page: Callable[[], dict[str, Any]]  # what a page needs to answer every move
 
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        still: dict[str, Any] = {"image/png": self.picture(), "text/plain": STILL}
+    def _ipython_display_(self) -> None:
+        still = self.still() | {"text/plain": STILL}
         with suppress(InputError):  # then the site shows the picture
             still[VALUES] = json.dumps(self.for_a_page(), separators=(",", ":"))
-        return still
-
-    def _ipython_display_(self) -> None:
-        self.widget.add_class("cmlib-awake")
-        live, still = self.widget._repr_mimebundle_() | {"text/plain": ""}, self._repr_mimebundle_()
+        live = self.widget.add_class("cmlib-awake")._repr_mimebundle_() | {"text/plain": ""}
         in_vs_code = "__vsc_ipynb_file__" in getattr(get_ipython(), "user_ns", {})
         if in_vs_code or "google.colab" in sys.modules:  # these show whichever form they can
             display(live | still, raw=True)
@@ -92,64 +84,35 @@ def button(text: str, action: Callable[[], None]) -> ipywidgets.Button:
     return made
 
 
-def png(picture: Figure | Image.Image) -> bytes:
-    buffer = io.BytesIO()
-    if isinstance(picture, Figure):
-        picture.savefig(buffer, format="png", dpi=90)
-    else:
-        picture.save(buffer, "png")
-    return buffer.getvalue()
-
-
-def panel_rows(scene: Scene, index: int, reading: Reading) -> list[Row]:
-    """A model's top classes, and then what speaks for the first. Both kinds of panel show these."""
-    rows = []
+def panel(scene: Scene, name: str, index: int, reading: Reading) -> str:
+    """A model's top classes, and then what speaks for the first of them."""
+    rows = ""
     for y in reading.probabilities.argsort(descending=True)[:TOP].tolist():
         tick, colour = ("✓ ", RIGHT) if y == scene.y[index] else ("", WRONG)
-        p = reading.probabilities[y].item()
-        rows.append((tick + scene.class_names[y], f"{p:.1%}", p, colour))
-    rows.append(("Contributions to the top class:", "", 0, WRONG))
+        rows += _bar(tick + scene.class_names[y], reading.probabilities[y].item(), "", colour)
+    rows += "<i>Contributions to the top class:</i>"
 
     # An absent concept can speak for a class too, so each row says which way the model has it.
     *shares, residual = reading.contributions.tolist()
     parts = [
-        (f"{'present' if value > 0.5 else 'absent'}: {palette.readable(name)}", share)
-        for name, value, share in zip(scene.concept_names, reading.values, shares, strict=True)
+        (f"{'present' if value > 0.5 else 'absent'}: {palette.readable(concept)}", share)
+        for concept, value, share in zip(scene.concept_names, reading.values, shares, strict=True)
     ]
     if len(parts) > FEW:
         parts.sort(key=lambda part: -abs(part[1]))
     if reading.has_residual:
         parts.insert(0, ("the residual", residual))
-    return rows + [(text, f"{s:+.1%}", abs(s), FOR if s > 0 else AGAINST) for text, s in parts]
-
-
-def panel(name: str, rows: list[Row]) -> str:
-    bars = "".join(
-        '<div style="display:grid;grid-template-columns:1fr auto;gap:6px;padding:0 4px;margin:1px 0;'
-        f"background:linear-gradient(to right,{colour}66 {length:.1%},transparent 0);"
-        f'opacity:{1 if number else 0.7}">{clipped(text)}<span>{number}</span></div>'
-        for text, number, length, colour in rows
+    for text, share in parts:
+        rows += _bar(text, share, "+", FOR if share > 0 else AGAINST)
+    return (
+        f"<b>{clipped(scene.labels[name])}</b>"
+        f'<div class="classes" style="line-height:20px;max-height:211px;overflow-y:auto">{rows}</div>'
     )
-    style = "line-height:20px;max-height:211px;overflow-y:auto"  # ten rows
-    return f'<b>{clipped(name)}</b><div class="classes" style="{style}">{bars}</div>'
 
 
-def still(scene: Scene, index: int, panels: Mapping[str, list[Row]]) -> Figure:
-    """The sample, and beside it the first ten rows of each model's panel."""
-    figure = Figure((2.2 + 2.7 * len(panels), 3), layout="constrained")
-    first, *others = figure.subplots(1, 1 + len(panels), width_ratios=[2.2] + [2.7] * len(panels))
-    truth = palette.short(scene.class_names[scene.y[index]])
-    first.set_title(f"Sample {index}. True class:\n{truth}", size=9, parse_math=False)
-    first.axis("off")
-    if scene.is_public and scene.has_pictures:
-        first.imshow(scene.picture(index))
-    for ax, (name, rows) in zip(others, panels.items(), strict=True):
-        ax.axis("off")
-        ax.set(xlim=(0, 1.05), ylim=(9.5, -0.5))
-        ax.set_title(scene.labels[name], loc="left", size=10, weight="bold", parse_math=False)
-        for row, (text, number, length, colour) in enumerate(rows[:10]):
-            text = text if len(text) <= 31 else text[:30] + "…"
-            ax.barh(row, length, color=colour, alpha=0.4)
-            ax.text(0.01, row, text, va="center", size=8.5, parse_math=False)
-            ax.text(0.99, row, number, va="center", ha="right", size=8.5)
-    return figure
+def _bar(text: str, fraction: float, sign: str, colour: str) -> str:
+    return (
+        '<div style="display:grid;grid-template-columns:1fr auto;gap:6px;padding:0 4px;margin:1px 0;'
+        f'background:linear-gradient(to right,{colour}66 {abs(fraction):.1%},transparent 0)">'
+        f"{clipped(text)}<span>{fraction:{sign}.1%}</span></div>"
+    )

@@ -1,9 +1,11 @@
 """`cmlib.compare`: several methods, each trained with several seeds and then scored."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import islice
 from numbers import Integral
+from operator import index
 from typing import Any
 
 import pandas as pd
@@ -18,11 +20,11 @@ from cmlib.measures.curves import labelled_split
 from cmlib.measures.estimates import UNKNOWN
 from cmlib.measures.held_out import HELD_OUT, measurable_rows
 from cmlib.measures.scorecard import Scorecard
-from cmlib.training.checks import card_of, check_model
+from cmlib.training.checks import card_of
 from cmlib.training.jobs import Job
 from cmlib.training.recipes import Recipe, as_recipe
 from cmlib.training.seen import check_unseen
-from cmlib.training.sweeps import Key, for_each_seed, train_all
+from cmlib.training.sweeps import Key, train_all
 
 Fits = dict[Key, ConceptModel]  # by name and seed
 METRICS = {
@@ -141,7 +143,7 @@ def compare(
 
     cards, rows = {}, {}
     for key, model in each_fit(data, methods, seeds, device):
-        card = cards[key] = scorecard(model, data, split, key[1], device)
+        card = cards[key] = Scorecard(model, data, split, key[1], scoring_device(device))
         rows[key] = card.scores()
         if measures:  # which stay unknown for a model with no residual
             rows[key] |= UNKNOWN.columns("kept") | UNKNOWN.columns("share")
@@ -149,9 +151,9 @@ def compare(
     return collected(cards, rows, methods)
 
 
-def scorecard(model: ConceptModel, data: Dataset, split: str, seed: int, device: str) -> Scorecard:
-    # The device that a fit names need not be here, if other machines trained it.
-    return Scorecard(model, data, split, seed, "cpu" if device == "cpu" else "auto")
+def scoring_device(device: str) -> str:
+    """The device that a fit names need not be here, if other machines trained it."""
+    return "cpu" if device == "cpu" else "auto"
 
 
 def collected(
@@ -160,19 +162,12 @@ def collected(
     """These models' rows and curves as tables, with a column for each setting in which they differ."""
     cards = {key: cards[key] for name in names for key in cards if key[0] == str(name)}
     fits = {key: card.model for key, card in cards.items()}
-    results = pd.DataFrame(
-        [{"model": name, "seed": seed} | rows[name, seed] for name, seed in fits]
-    )
+    results = pd.DataFrame({"model": name, "seed": seed} | rows[name, seed] for name, seed in fits)
     results = results.join(differing_settings(fits))
-    curves = stacked({key: card.tables["curves"] for key, card in cards.items()})
+    curves = pd.concat({key: card.tables["curves"] for key, card in cards.items()})
+    curves = curves.droplevel(2).reset_index(names=["model", "seed"])
     first = next(iter(cards.values()))
     return Comparison(fits, results, curves, first.data.ceiling(first.split), first.split)
-
-
-def stacked(tables: Mapping[Key, pd.DataFrame]) -> pd.DataFrame:
-    """Tables by name and seed, as one that starts with the columns `model` and `seed`."""
-    table = pd.concat(tables, names=["model", "seed", None])
-    return table.reset_index(["model", "seed"]).reset_index(drop=True)
 
 
 def settings_of(model: ConceptModel) -> dict[str, Any]:
@@ -195,43 +190,38 @@ def each_fit(
     data: Dataset, methods: Mapping[str, Any], seeds: int | Iterable[int], device: str
 ) -> Iterator[tuple[Key, ConceptModel]]:
     """Every method's model for every seed, as soon as it is trained."""
-    given = range(int(seeds)) if isinstance(seeds, Integral) else seeds
-    chosen = (
-        list(dict.fromkeys(islice(given, MOST_REPEATS + 1))) if isinstance(given, Iterable) else []
-    )
-    if not 0 < len(chosen) <= MOST_REPEATS or not all(
-        isinstance(each, Integral) for each in chosen
-    ):
+    given: Any = range(int(seeds)) if isinstance(seeds, Integral) else seeds
+    chosen = []
+    with suppress(TypeError):  # it is no list of whole numbers
+        chosen = list(dict.fromkeys(map(index, islice(given, MOST_REPEATS + 1))))
+    if not 0 < len(chosen) <= MOST_REPEATS:
         raise InputError(
             f"seeds must be a count or a list, such as 3 or [42], of at most {MOST_REPEATS:,} seeds, "
             f"not {seeds!r:.80}."
         )
     if not isinstance(methods, Mapping) or not methods:
         raise InputError("Give compare a dict with at least one name and method.")
-    trained = {}
     jobs = {}
     for name, method in methods.items():
         if _are_trained(method):
-            own_seeds = chosen[: len(method)] if len(method) <= len(chosen) else range(len(method))
-            for seed, model in zip(own_seeds, method, strict=True):
-                check_model(model, data)
-                trained[str(name), seed] = model
+            own_seeds = chosen if len(method) <= len(chosen) else range(len(method))
+            for seed, model in zip(own_seeds, method, strict=False):
+                yield (str(name), seed), model
         else:
-            jobs[str(name)] = as_job(method, data)
-    yield from trained.items()
-    yield from train_all(for_each_seed(jobs, [*map(int, chosen)], device))
+            factory, recipe = _factory_and_recipe(method)
+            for seed in chosen:
+                jobs[str(name), seed] = Job(data, replace(recipe, seed=seed), factory, device)
+    yield from train_all(jobs)
 
 
 def _are_trained(method: Any) -> bool:
     return isinstance(method, list | tuple) and bool(method) and isinstance(method[-1], Module)
 
 
-def as_job(method: Any, data: Dataset) -> Job:
+def _factory_and_recipe(method: Any) -> tuple[Any, Recipe]:
     """A method is a recipe, a preset's name, a factory of modules, or (factory, recipe)."""
     is_pair = isinstance(method, tuple) and len(method) == 2 and callable(method[0])
     factory, recipe = method if is_pair else (method, Recipe())
     if isinstance(factory, Module):
         raise InputError("Give a class and not a model, or else a list of trained models.")
-    if callable(factory):
-        return Job(data, as_recipe(recipe), factory)
-    return Job(data, as_recipe(method))
+    return (factory, as_recipe(recipe)) if callable(factory) else (None, as_recipe(method))

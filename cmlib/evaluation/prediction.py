@@ -20,7 +20,7 @@ from cmlib.data.backbones import is_for_photos, load_backbone
 from cmlib.data.concepts import TRUTH, column_key, group_of
 from cmlib.data.features import embed
 from cmlib.data.photos import Photo, middle, reading, resized, upright
-from cmlib.errors import InputError, listed, unknown
+from cmlib.errors import InputError, explained, listed, unknown
 from cmlib.training.checks import Card, card_of, check_model
 from cmlib.training.saving import load
 
@@ -106,10 +106,8 @@ def _as_trained(x: Any, card: Card) -> Any:
         raise InputError("There are no inputs to predict for.")
     if isinstance(x, list) and isinstance(x[0], Raw):
         x = _through_the_backbone(x, card)
-    try:
+    with explained("The inputs must be numbers, photos or texts", TypeError, ValueError):
         x = x if isinstance(x, Tensor | Stream) else torch.tensor(np.array(x))
-    except (TypeError, ValueError) as error:
-        raise InputError(f"The inputs must be numbers, photos or texts: {error}") from error
     if isinstance(x, Tensor) and list(x.shape) == card.input_shape:
         x = x[None]
     if list(x.shape[1:]) != card.input_shape:

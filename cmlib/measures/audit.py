@@ -18,8 +18,9 @@ from cmlib.measures.held_out import HeldOut, check_classes, measurable_rows
 from cmlib.measures.leakage import concept_leakage, joint_leakage, task_leakage
 from cmlib.measures.outputs import replayed
 from cmlib.measures.report import Report, Tables
+from cmlib.measures.response import Response
 from cmlib.measures.scorecard import Scorecard
-from cmlib.training.checks import check_model, is_random
+from cmlib.training.checks import check_model
 
 PASSES_OF_F = 1e9  # samples × classes × groups: with more, the curve is drawn from a sample
 # A probe's cost grows with samples × classes, and one is fitted for every concept or group.
@@ -42,8 +43,6 @@ def audit(
     if 0 < labelled.sum() < len(labelled) / 2:  # the others would water down every correction
         data = replace(data, test=data.test[labelled])
         notes.append(f"It was tested on the {len(data.test):,} samples that have a concept label.")
-    affordable = int(PASSES_OF_F / len(data.class_names) / len(data.groups))
-    rows = shuffled(len(data.test))[: max(1000, affordable)].sort().values
     with seeded(0, device_of(model)):  # an f may be random even in eval mode
         card = Scorecard(model, data)
         check_classes(card.response.unaided, data)
@@ -54,13 +53,20 @@ def audit(
                 theirs = torch.as_tensor(original(x)).cpu()
             if ours.shape != theirs.shape or (ours - theirs.softmax(1)).abs().max() > 0.01:
                 raise InputError("The wrapper's logits differ from those of the original model.")
-        groups = card.response.by_group(rows)
-        curve = card.response.curve(rows)
+        response, repeats = card.response, 5
+        affordable = max(1000, int(PASSES_OF_F / len(data.class_names) / len(data.groups)))
+        if len(data.test) > affordable:
+            rows, repeats = shuffled(len(data.test))[:affordable], 1
+            response = Response(model, replace(data, test=data.test[rows]), "test", card.b[rows])
+            notes.append(
+                f"The curve and each group's response are from {affordable:,} test samples."
+            )
+        groups, curve = response.by_group(), response.curve(repeats)
         tables = _in_bits(card, groups.sort_values("effect", ascending=False)["group"], notes)
-    if len(rows) < len(data.test):
-        notes.append(f"The curve and each group's response are from {len(rows):,} test samples.")
-    if is_random(model, card.b[:64]):
-        notes.append("Its f is random in eval mode. If it uses F.dropout, use nn.Dropout instead.")
+        if not response.unaided.allclose(response.f(response.b), atol=1e-4):
+            notes.append(
+                "Its f is random in eval mode. If it uses F.dropout, use nn.Dropout instead."
+            )
     return Report(card, {"curve": curve, **tables, "response": groups}, notes)
 
 

@@ -14,10 +14,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from cmlib.devices import same_draws
 from cmlib.measures import probes
 from cmlib.measures.caching import cached_measure, cached_tensor
-from cmlib.measures.estimates import TOO_SMALL, UNKNOWN, Estimate, same_draws
-from cmlib.measures.exact import four_cases
+from cmlib.measures.estimates import TOO_SMALL, UNKNOWN, Estimate
+from cmlib.measures.exact import HandBuilt
 from cmlib.measures.held_out import HeldOut
 from cmlib.measures.inputs import InputProbes, fine_tuned_scores
 from cmlib.measures.verdicts import CERTIFIED, ENOUGH, literal_test, relative_test
@@ -76,15 +77,14 @@ def localization(seen: HeldOut, parts: Parts, by: str) -> pd.DataFrame:
     )
     best, best_name = alone, "a model with no residual"
     if seen.world:  # where we know an encoder whose residual holds the hidden traits and no more
-        ideal = HeldOut(four_cases(seen.world)["hidden traits"], seen.data, seen.splits)
+        ideal = HeldOut(HandBuilt(seen.world, seen.world.hidden), seen.data, seen.splits)
         best, best_name = AddedBySlots(ideal, ideal.residual(), parts), "the ideal encoder"
 
     rows = []
     for i, (name, part) in enumerate(parts.items()):
         left = beside_r.mean[i]  # I(Y; C̄_i | R, Ĉ_-i)
-        right = seen.estimate(
-            seen.added_by(part, seen.every), seen.bias.counted
-        )  # I(Y; C_i | C_-i)
+        # I(Y; C_i | C_-i)
+        right = seen.estimate(seen.added_by(part, seen.every), seen.bias.counted)
 
         row = {by: name, "n": len(seen.y)} | left.columns("left") | right.columns("right")
         must_pass = best_name, best.mean[i]

@@ -12,6 +12,7 @@ from torch.special import entr
 from cmlib.core.evaluation import accuracy_curve, encode_all, evaluating
 from cmlib.core.interface import Bottleneck, ConceptModel, Split, class_logits
 from cmlib.data.dataset import Dataset
+from cmlib.devices import same_draws
 from cmlib.errors import MOST_REPEATS, InputError, check_flags, unknown
 from cmlib.progress import progress
 from cmlib.training.checks import check_model
@@ -60,7 +61,7 @@ def intervention_curve(
     device, k = b.probs.device, b.probs.shape[1]
     y = samples.y.to(device)
     groups = (data.membership if by == "group" else torch.eye(k, dtype=torch.bool)).to(device)
-    generator = torch.Generator().manual_seed(seed)
+    generator = same_draws(seed)
 
     def most_urgent_first(answers: Tensor) -> Tensor:
         """In each step, a sample takes the most urgent of the groups that it has left."""

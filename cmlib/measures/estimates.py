@@ -8,6 +8,8 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from cmlib.devices import same_draws
+
 TOLERANCE = 0.2  # Definition 5.1's ≈, as a fraction of the right side
 TOO_SMALL = 0.1  # bits: twice what the estimators resolve
 
@@ -89,11 +91,6 @@ def _cluster_sums(values: Tensor, clusters: Tensor | None) -> Tensor:
     if clusters is None:
         return values
     return clusters.cpu().unique(return_inverse=True)[1].bincount(values)
-
-
-def same_draws() -> torch.Generator:
-    """A fresh generator with a fixed seed, so that a measurement repeats."""
-    return torch.Generator().manual_seed(0)
 
 
 def shuffled(n: int) -> Tensor:

@@ -1,18 +1,18 @@
 """True information values, in bits: of a known distribution, and of models built by hand on one."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy.special import chdtrc
+from scipy.special import chdtrc, entr
 from torch import Tensor
 
 from cmlib.core.interface import Bottleneck, ConceptModel
 from cmlib.data.dataset import Dataset
 from cmlib.data.world import World
+from cmlib.devices import same_draws
 from cmlib.errors import InputError
 from cmlib.measures.caching import cached_tensor
 from cmlib.measures.estimates import Estimate, mean_of
@@ -29,9 +29,9 @@ def known_world(data: Dataset) -> World | None:
         return None
     if not all(isinstance(s.x, Tensor) and s.x.shape[1:] == (world.n_features,) for s in splits):
         return None
-    x, c, y = (torch.cat([getattr(s, part) for s in splits]) for part in "xcy")
+    c, y = data.labels()
     # Chi-squared tests: each column's noise has the world's size, and each class its frequency.
-    noise = x.float() @ world.rotation.T
+    noise = torch.cat([s.x for s in splits]).float() @ world.rotation.T
     noise[:, : world.traits.shape[1]] -= world.traits[y]
     of_noise = chdtrc(len(y), (noise / world.noise).square().sum(0).double().numpy())
     counts, expected = y.bincount(minlength=len(world.prior)), world.prior / world.prior.sum()
@@ -56,28 +56,7 @@ def _joint_entropy(joint: pd.DataFrame, *groups: Names) -> float:
     if joint.isna().any(axis=None) or (joint["p"] < 0).any() or abs(joint["p"].sum() - 1) > 1e-5:
         raise InputError("A joint table needs probabilities `p` that sum to 1, and no NaN.")
     names = list(dict.fromkeys(n for g in groups for n in ([g] if isinstance(g, str) else g)))
-    p = joint.groupby(names)["p"].sum().to_numpy() if names else np.ones(1)
-    return float(-(p[p > 0] * np.log2(p[p > 0])).sum())
-
-
-def joint_table(data: Dataset) -> pd.DataFrame:
-    """The distribution of the label `Y` and the concepts `C0`, `C1`, ..., for `entropy`.
-
-    p(y) is a generated world's own, or else each class's fraction of the held-out samples.
-    """
-    world = known_world(data)
-    if (concepts := replace(data, world=world).concept_table) is None:
-        raise InputError(f"{data.name} has no exact values: its concepts are not fixed per class.")
-    counts = torch.cat([data.val.y, data.test.y]).bincount(minlength=len(concepts))
-    p = (world.prior if world else counts).double().numpy()
-    return pd.DataFrame(concepts.numpy()).add_prefix("C").assign(Y=range(len(p)), p=p / p.sum())
-
-
-def incompleteness(data: Dataset) -> dict[str, float | None]:
-    """H(Y), H(Y|C) and the accuracy ceiling, exactly, for concepts that are fixed per class."""
-    joint = joint_table(data)
-    given_c = entropy(joint, "Y", list(joint.columns.drop(["Y", "p"])))
-    return {"H(Y)": entropy(joint, "Y"), "H(Y|C)": given_c, "ceiling": data.ceiling()}
+    return entr(joint.groupby(names)["p"].sum()).sum() / math.log(2) if names else 0
 
 
 def view_information(
@@ -100,7 +79,7 @@ def view_information(
         projection = torch.linalg.pinv(seen, rtol=1e-5) @ seen
 
         def build() -> Tensor:
-            samples = world.sample(DRAWS, torch.Generator().manual_seed(12345))
+            samples = world.sample(DRAWS, same_draws(12345))
             z, centres = world.noisy_traits(samples.x), world.traits @ projection
             fit = world.prior.log() + (z @ centres.T - centres.square().sum(1) / 2) / world.noise**2
             if given_concepts:
@@ -119,37 +98,38 @@ def missing_information(world: World) -> Estimate:
     return view_information(world, torch.eye(world.traits.shape[1]), given_concepts=True)
 
 
-class HandBuilt(ConceptModel):
-    """Each slot reads its own trait, and the residual reads the traits in `carried`.
+class NoPredictor(ConceptModel):
+    """A model whose f says nothing, so that only probes read its bottleneck."""
 
-    With `leak`, that much of the last trait is added to every slot. The residual is squashed and has
-    two more units of pure noise: no information changes, but a probe has to work for it.
+    def __init__(self, n_classes: int) -> None:
+        super().__init__()
+        self.n_classes = n_classes
+
+    def predict(self, b: Bottleneck) -> Tensor:
+        return torch.zeros(len(b.probs), self.n_classes)
+
+
+class HandBuilt(NoPredictor):
+    """An encoder in which each slot reads its own trait, and the residual the traits in `carried`.
+
+    With `leak`, that much of the last trait is added to every slot. The residual is squashed, has two
+    more units of pure noise, and may get a `disguise` that can be undone. None of that changes its
+    information, but a probe has to work for it.
     """
 
-    def __init__(self, world: World, carried: list[int], leak: float = 0) -> None:
-        super().__init__()
+    def __init__(
+        self, world: World, carried: list[int], leak: float = 0, disguise: Callable = torch.clone
+    ) -> None:
+        super().__init__(len(world.prior))
         traits = torch.eye(world.traits.shape[1])
-        self.world, self.carried = world, carried
+        self.world, self.carried, self.disguise = world, carried, disguise
         self.slot_view = traits[world.annotated] + leak * traits[-1]  # (k, t)
         self.residual_view = traits[carried]
 
     def encode(self, x: Tensor) -> Bottleneck:
         z, noise = self.world.noisy_traits(x) - 0.5, (x @ self.world.rotation.T)[:, -2:]
-        residual = torch.cat([z[:, self.carried], noise], 1).tanh()
+        residual = self.disguise(torch.cat([z[:, self.carried], noise], 1).tanh())
         return Bottleneck.from_logits(6 * z @ self.slot_view.T, residual=residual)
-
-    def predict(self, b: Bottleneck) -> Tensor:
-        """Bayes' rule, except that a trait in the residual is read there, and its slot ignored."""
-        assert b.residual is not None
-        world = self.world
-        evidence = torch.zeros(len(b.probs), world.traits.shape[1])  # log-odds of each trait
-        evidence[:, world.annotated] = b.probs.logit(1e-6)
-        evidence[:, self.carried] = b.residual[:, :-2].atanh() / world.noise**2
-        return world.prior.log() + evidence @ world.traits.T
-
-    def exact_slot(self, i: int) -> float:
-        """I(Ĉ_i; Y)."""
-        return view_information(self.world, self.slot_view[[i]]).value
 
     def exact_sufficiency(self) -> float:
         """I(Y; R | C)."""
@@ -160,14 +140,3 @@ class HandBuilt(ConceptModel):
         others = [i for i in range(len(self.slot_view)) if i not in part]
         rest = torch.cat([self.residual_view, self.slot_view[others]])
         return view_information(self.world, self.slot_view[part], rest).value
-
-
-def four_cases(world: World) -> dict[str, HandBuilt]:
-    """Sufficient or not, localized or not: it depends on what the residual carries."""
-    hidden = [trait for trait in range(world.traits.shape[1]) if trait not in world.annotated]
-    return {
-        "hidden traits": HandBuilt(world, hidden),
-        "all traits": HandBuilt(world, world.annotated + hidden),
-        "only noise": HandBuilt(world, []),
-        "annotated traits": HandBuilt(world, world.annotated),
-    }

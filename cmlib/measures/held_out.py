@@ -38,13 +38,13 @@ def measurable_rows(data: Dataset, splits: Sequence[str] = HELD_OUT) -> Tensor:
     """
     if "train" in splits:
         raise InputError("A model has memorised its training labels, so measure it on val or test.")
-    y = torch.cat([data.split(name).y for name in splits])
+    c, y = data.labels(*splits)
     if len(y) < (needed := max(MIN_SAMPLES, MIN_PER_CLASS * len(y.unique()))):
         raise InputError(f"Too few samples to measure: {len(y)} are held out, and {needed} needed.")
     lone = [data.class_names[i] for i in (y.bincount() == 1).nonzero()]
     if len(lone) > 0.02 * len(y):
         raise InputError(f"These classes have one held-out sample, and need two: {listed(lone)}.")
-    if all(data.split(name).c.isnan().all() for name in splits):
+    if c.isnan().all():
         raise InputError(f"No held-out sample of {data.name} has a concept label to measure with.")
     return (y.bincount()[y] > 1).nonzero()[:, 0]
 
@@ -65,10 +65,7 @@ def encoded(
 def predicted(model: ConceptModel, b: Bottleneck, *change: Tensor) -> Tensor:
     """f's output on the CPU. `change` is an intervention's `c` and `mask`, if there is one."""
     with evaluating(model):
-        return finite(class_logits(model, b, *(part.to(b.probs.device) for part in change)))
-
-
-def finite(logits: Tensor) -> Tensor:
+        logits = class_logits(model, b, *(part.to(b.probs.device) for part in change))
     if not logits.amax(1).isfinite().all():
         raise InputError(
             "Cannot measure this model: NaN or infinity in its prediction. The logit of a corrected "
@@ -105,8 +102,7 @@ class HeldOut:
     ) -> None:
         self.model, self.data, self.splits = model, data, splits
         self.rows = measurable_rows(data, splits)
-        self.c = torch.cat([data.split(name).c for name in splits])[self.rows]
-        self.y = torch.cat([data.split(name).y for name in splits])[self.rows]
+        self.c, self.y = (each[self.rows] for each in data.labels(*splits))
         self.world = known_world(data)
         self.table = replace(data, world=self.world).concept_table
         self.classes = len(data.class_names)

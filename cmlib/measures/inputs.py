@@ -7,9 +7,10 @@ from torch import Tensor
 
 from cmlib.core.evaluation import evaluating
 from cmlib.data.features import frozen_features
+from cmlib.devices import same_draws
 from cmlib.measures import probes
 from cmlib.measures.caching import cached_tensor
-from cmlib.measures.estimates import UNKNOWN, same_draws
+from cmlib.measures.estimates import UNKNOWN
 from cmlib.measures.held_out import HeldOut
 from cmlib.models.images import ImageEncoder
 from cmlib.training.jobs import train

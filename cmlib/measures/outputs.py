@@ -8,25 +8,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from cmlib.core.interface import Bottleneck, ConceptModel, Split
+from cmlib.core.interface import Bottleneck, Split
 from cmlib.data.arrays import read_labels, refuse_other_orders
 from cmlib.data.dataset import Dataset
 from cmlib.errors import InputError
 from cmlib.measures.benignity import localization, sufficiency
 from cmlib.measures.estimates import shuffled
+from cmlib.measures.exact import NoPredictor
 from cmlib.measures.held_out import HeldOut
 from cmlib.measures.leakage import concept_leakage, task_leakage
-
-
-class _Replay(ConceptModel):
-    """A model with no f, whose bottleneck is already known."""
-
-    def __init__(self, n_classes: int) -> None:
-        super().__init__()
-        self.n_classes = n_classes
-
-    def predict(self, b: Bottleneck) -> Tensor:
-        return torch.zeros(len(b.probs), self.n_classes)
 
 
 def replayed(b: Bottleneck, c: Tensor, y: Tensor, concept_names: list[str]) -> HeldOut:
@@ -36,7 +26,7 @@ def replayed(b: Bottleneck, c: Tensor, y: Tensor, concept_names: list[str]) -> H
     samples = Split(torch.cat([part.reshape(len(y), -1).float() for part in parts], 1), c, y)
     names = [str(number) for number in classes.tolist()]
     data = Dataset("the arrays", samples[:0], samples[:0], samples, concept_names, names)
-    return HeldOut(_Replay(len(names)), data, ["test"], [b])
+    return HeldOut(NoPredictor(len(names)), data, ["test"], [b])
 
 
 def from_arrays(

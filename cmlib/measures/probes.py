@@ -13,8 +13,8 @@ import torch.nn.functional as F
 from scipy.optimize import minimize
 from torch import Tensor, nn
 
-from cmlib.devices import CPU, seeded
-from cmlib.measures.estimates import same_draws, shuffled
+from cmlib.devices import CPU, same_draws, seeded
+from cmlib.measures.estimates import shuffled
 
 FOLDS = 5
 NETWORK_STEPS = 400  # of training, for the one probe that is a network

@@ -5,7 +5,6 @@ A sentence claims only what the whole of an interval supports.
 
 import json
 from dataclasses import asdict, dataclass
-from html import escape
 from typing import Any
 
 import numpy as np
@@ -52,7 +51,7 @@ class Report:
     """The judgement on an audit's measurements. docs/audit.md describes its members."""
 
     def __init__(self, card: Scorecard, tables: Tables, notes: list[str]) -> None:
-        self.tables, self.notes = tables, notes
+        self.tables = tables
         response = card.response
         self.metrics = response.metrics()
         self.metrics |= {"concept_auc": response.concept_auc(), "kept": UNKNOWN, "share": UNKNOWN}
@@ -131,21 +130,15 @@ class Report:
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=1)
 
-    def _sections(self) -> dict[str, list[str]]:
-        numbers = [f"{name}: {m:z.3f}" for name, m in self.metrics.items() if pd.notna(m.value)]
-        sections = {f"{self.verdict}: {self.summary}": self.reasons, "On the test split": numbers}
-        return sections | ({"What to try next": self.advice} if self.advice else {})
-
     def __repr__(self) -> str:
-        return "\n".join("\n  ".join([title, *lines]) for title, lines in self._sections().items())
-
-    def _repr_html_(self) -> str:
-        html = ""
-        for title, lines in self._sections().items():
-            items = "".join(f"<li>{escape(line)}</li>" for line in lines)
-            html += f"<p><b>{escape(title)}</b></p><ul>{items}</ul>"
-        html = html.replace("$", "<span>$</span>")  # in a span of its own, it starts no formula
-        return f'<div style="border-left:4px solid #0072B2;padding:1px 14px">{html}</div>'
+        numbers = [f"{name}: {m:z.3f}" for name, m in self.metrics.items() if pd.notna(m.value)]
+        sections = [
+            [f"{self.verdict}: {self.summary}", *self.reasons],
+            ["On the test split", *numbers],
+        ]
+        if self.advice:
+            sections.append(["What to try next", *self.advice])
+        return "\n".join(map("\n  ".join, sections))
 
 
 def on_sufficiency(table: pd.DataFrame) -> Finding:
@@ -198,10 +191,8 @@ def _by_the_test(row: pd.Series, text: str) -> Finding:
 
 def on_corrections(response: Response, reads_any: bool) -> tuple[Finding, Finding]:
     """The findings `response` and `harm`: does a correction repair enough, and does it hurt?"""
-    gain, measure = (
-        response.mean(response.gain),
-        "balanced accuracy" if response.balanced else "accuracy",
-    )
+    gain = response.mean(response.gain)
+    measure = "balanced accuracy" if response.balanced else "accuracy"
     change = f"A full correction changes its {measure} by {gain:+.1%}."
     harm = Finding("undetermined", "A full correction may cost it a point or more.")
     if (count := int(response.weights.count_nonzero())) < MIN_CORRECTABLE:

@@ -1,7 +1,6 @@
 """What a predictor does with its slots, as against what a representation holds."""
 
 import math
-from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -10,14 +9,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cmlib.core.evaluation import both_ends, concept_auc
+from cmlib.core.evaluation import concept_auc
 from cmlib.core.interface import Bottleneck, ConceptModel
 from cmlib.data.dataset import Dataset
 from cmlib.devices import seeded
 from cmlib.errors import InputError
 from cmlib.measures.curves import intervention_curve, labelled_split
 from cmlib.measures.estimates import UNKNOWN, Estimate, mean_of, resamples, shuffled
-from cmlib.measures.held_out import HeldOut, check_classes, finite, predicted
+from cmlib.measures.held_out import HeldOut, check_classes, predicted
 
 REPAIRED = 0.2  # an intervenable model's gain is clearly above this share of its correctable errors
 MIN_CORRECTABLE = 20
@@ -53,7 +52,7 @@ class Response:
     """A model on one split, whose encoding is `b`: unaided, and with its concepts corrected."""
 
     def __init__(self, model: ConceptModel, data: Dataset, split: str, b: Bottleneck) -> None:
-        self.model, self.data, self.b = model, data, b
+        self.model, self.data, self.split, self.b = model, data, split, b
         samples = labelled_split(data, split)
         self.c, self.y = samples.c, samples.y
         clusters = data.clusters(split)
@@ -64,7 +63,7 @@ class Response:
         has_embeddings = b.embeddings is not None and not replaced
         self.exposes_residual = has_embeddings or b.residual is not None
 
-        self.unaided, corrected = map(finite, both_ends(model, b, self.c.to(b.probs.device)))
+        self.unaided, corrected = self.f(b), self.f(b, self.c)
         check_classes(corrected[:, : len(data.class_names)], data)  # more logits do no harm here
         self.guesses = self.unaided.argmax(1)
         self.l_int = F.cross_entropy(corrected, self.y, reduction="none")  # (n,) in nats
@@ -123,30 +122,27 @@ class Response:
         error = float(np.std(aucs, ddof=1)) * math.sqrt(size / n)
         return Estimate.around(concept_auc(self.b, self.c), error).within(0, 1)
 
-    def curve(self, rows: Tensor) -> pd.DataFrame:
-        """The intervention curve of these test samples, with an interval."""
-        sample = replace(self.data, test=self.data.test[rows])
-        repeats = 5 if len(rows) == len(self.y) else 1
-        curve = intervention_curve(self.model, sample, encoded=self.b[rows], repeats=repeats)
+    def curve(self, repeats: int) -> pd.DataFrame:
+        """The intervention curve of the test split, with an interval."""
+        curve = intervention_curve(self.model, self.data, encoded=self.b, repeats=repeats)
         # Clusters are taken to widen every point's interval as much as they widen the first one's.
         independent, p = mean_of(self.before).standard_error, curve["accuracy"]
         widening = self.mean(self.before).standard_error / independent if independent else 1
-        margin = 1.96 * widening * np.sqrt(p * (1 - p) / len(rows))
+        margin = 1.96 * widening * np.sqrt(p * (1 - p) / len(self.y))
         return curve.assign(low=(p - margin).clip(0, 1), high=(p + margin).clip(0, 1))
 
-    def by_group(self, rows: Tensor) -> pd.DataFrame:
+    def by_group(self) -> pd.DataFrame:
         """For each group, the `gain` from correcting it alone, and the `effect` of reversing it.
 
         The effect is how much of the predicted probability moves to other classes, on average.
         """
-        b, weights, clusters = self.b[rows], self.weights[rows], self.clusters[rows]
-        unaided = self.unaided[rows].log_softmax(1)
+        unaided = self.unaided.log_softmax(1)
         found = []
         for group, mask in zip(self.data.groups, self.data.membership, strict=True):
-            right = self.f(b, self.c[rows], mask).argmax(1) == self.y[rows]
-            gain = mean_of(weights * (right.float() - self.before[rows]), clusters=clusters)
-            reverse = self.f(b, 1 - b.probs.round(), mask).log_softmax(1)
-            effect = (weights * (reverse.exp() - unaided.exp()).abs().sum(1) / 2).mean().item()
+            right = self.f(self.b, self.c, mask).argmax(1) == self.y
+            gain = self.mean(self.weights * (right.float() - self.before))
+            reverse = self.f(self.b, 1 - self.b.probs.round(), mask).log_softmax(1)
+            effect = (self.weights * (reverse.exp() - unaided.exp()).abs().sum(1) / 2).mean().item()
             # Where other groups say the same, f may read this one and still not change its mind.
             shift = (reverse - unaided).nan_to_num().abs().amax(1).mean().item()
             read = not (effect < UNREAD and shift < UNREAD_NATS)
@@ -182,8 +178,7 @@ class Response:
         A misread concept that both classes have equally often cannot have confused them.
         """
         probs = self.b.probs.cpu()
-        c = torch.cat([self.data.train.c, self.c])
-        y = torch.cat([self.data.train.y, self.y])
+        c, y = self.data.labels("train", self.split)
         blank = torch.ones(len(self.data.class_names), c.shape[1])
         present, absent = (blank.index_add(0, y, each.nan_to_num()) for each in (c, 1 - c))
         log_odds = (present / absent).log()  # (classes, k)

@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from cmlib.core.evaluation import concept_auc
 from cmlib.core.interface import ConceptModel
 from cmlib.data.dataset import Dataset
-from cmlib.measures import benignity, readability
+from cmlib.measures import benignity
 from cmlib.measures.curves import intervention_curve
 from cmlib.measures.estimates import Estimate
 from cmlib.measures.held_out import HELD_OUT, HeldOut, encoded
 from cmlib.measures.response import Response, conflict
 from cmlib.measures.verdicts import overall
+from cmlib.models.blackbox import class_means
 
 Columns = dict[str, Any]  # part of a model's row in a table
 
@@ -96,6 +98,24 @@ class Scorecard:
         return {"follows_slots": conflict(self.held_out)["follows_slots"].mean()}
 
     def readability(self) -> Columns:
-        if not hasattr(self.model, "concept_weights"):
+        """The paper's third proxy: do a linear predictor's weights resemble the classes? (chapter 4)
+
+        `with_data` is the correlation of the concept weights with the classes' concepts.
+        `concept_share` is the fraction of the variation in the class scores that comes through the
+        concepts.
+        """
+        if not (concept_weights := getattr(self.model, "concept_weights", None)):
             return {}
-        return readability.readability(self.response)
+        weights = _centred(concept_weights().cpu())
+        truth = _centred(class_means(self.data.train, len(weights)))
+        correlation = torch.stack([truth.flatten(), weights.flatten()]).corrcoef()[0, 1]
+
+        by_concepts = self.b.probs.cpu() @ weights.T  # (n, classes)
+        by_the_rest = _centred(self.response.unaided.T).T - by_concepts
+        fraction = by_concepts.var(0).sum() / (by_concepts.var(0) + by_the_rest.var(0)).sum()
+        return {"with_data": correlation.item(), "concept_share": fraction.item()}
+
+
+def _centred(matrix: torch.Tensor) -> torch.Tensor:
+    """Adding the same to every class's score changes no prediction, so we take out the mean."""
+    return matrix - matrix.mean(0)

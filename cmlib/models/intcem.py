@@ -1,4 +1,9 @@
-"""IntCEM (Espinosa Zarlenga et al., 2023, arXiv:2309.16928). docs/paper.md says where ours departs."""
+"""IntCEM (Espinosa Zarlenga et al., 2023, arXiv:2309.16928).
+
+Ours has our optimiser and trunk. Unlike the author's, its policy has no batch normalisation, and
+learns by imitation alone: no gradient passes through its choice. The two task losses are added, and
+not averaged.
+"""
 
 import itertools
 

@@ -1,4 +1,9 @@
-"""MixCEM (Espinosa Zarlenga et al., 2025, arXiv:2504.17921). docs/paper.md says where ours departs."""
+"""MixCEM (Espinosa Zarlenga et al., 2025, arXiv:2504.17921).
+
+Ours has our optimiser and trunk. Evaluation takes the exact mean over the dropout, where the
+author's takes 50 draws. Platt scaling uses L-BFGS and a weak prior, in place of 30 epochs. It is
+fitted on the validation data, and so slightly flatters the scores there.
+"""
 
 import math
 from dataclasses import replace

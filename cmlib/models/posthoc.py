@@ -1,13 +1,19 @@
-"""Post-hoc CBMs (Yuksekgonul et al., 2023, arXiv:2205.15480). docs/paper.md says where ours depart."""
+"""Post-hoc CBMs (Yuksekgonul et al., 2023, arXiv:2205.15480).
+
+Ours have our optimiser and trunk. The author trains the black box on the task. We do so only if the
+trunk has weights, and otherwise use the pretrained backbone. Our SVMs have C = 0.001 on
+standardised features, where his have 1. In the Hybrid, the features get dropout of 0.5.
+"""
 
 import torch
 from torch import Tensor, nn
 
-from cmlib.core.evaluation import encode_all
-from cmlib.core.interface import Bottleneck, ConceptModel, Split
+from cmlib.core.evaluation import evaluating
+from cmlib.core.interface import Bottleneck, Split
 from cmlib.core.loop import train_model
 from cmlib.core.models import Trunk
 from cmlib.core.recipe import Recipe, Stage, parameters_of
+from cmlib.models.label_first import LabelFirst
 from cmlib.models.logit import LogitCBM
 
 
@@ -30,14 +36,15 @@ class PostHocCBM(LogitCBM):
         self.recipe = recipe
 
     def before_training(self, train: Split, val: Split) -> None:
-        n_classes, k = self.predictor.weight.shape
-        black_box = _Classifier(self.encoder, k, n_classes).to(self.low.device)
         if parameters_of(self, "encoder."):  # or else the input is a black box's features already
+            n_classes, k = self.predictor.weight.shape
+            black_box = LabelFirst(self.encoder, k, n_classes, epsilon=0.5)  # it ignores an expert
+            black_box.to(self.low.device)
             train_model(black_box, train, val, self.recipe, lambda _: [Stage(1, 0, 0)])
-        features = encode_all(black_box, train.x).tensors()["residual"]
-        self._fit_svms(features.cpu(), train.c.cpu())
+        with evaluating(self):
+            rows = [self.encoder(x.to(self.low.device)).cpu() for x in train.x.split(1024)]
+            self._fit_svms(torch.cat(rows), train.c.cpu())
 
-    @torch.no_grad()
     def _fit_svms(self, features: Tensor, c: Tensor) -> None:
         from sklearn.svm import LinearSVC  # slow to import
 
@@ -94,19 +101,3 @@ class PostHocHybridCBM(PostHocCBM):
 
     def predict(self, b: Bottleneck) -> Tensor:
         return super().predict(b) + self.side_predictor(b.residual)
-
-
-class _Classifier(ConceptModel):
-    """The black box: the trunk, and one linear layer."""
-
-    def __init__(self, encoder: Trunk, k: int, n_classes: int) -> None:
-        super().__init__()
-        self.encoder, self.k = encoder, k
-        self.head = nn.Linear(encoder.width, n_classes)
-
-    def encode(self, x: Tensor) -> Bottleneck:
-        features = self.encoder(x)
-        return Bottleneck.from_logits(features.new_zeros(len(x), self.k), residual=features)
-
-    def predict(self, b: Bottleneck) -> Tensor:
-        return self.head(b.residual)

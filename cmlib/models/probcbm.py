@@ -1,4 +1,13 @@
-"""The probabilistic CBM (Kim et al., 2023). docs/paper.md says where ours departs."""
+"""The probabilistic CBM (Kim et al., 2023).
+
+It has their Gaussian embeddings, anchors, KL term and prediction by distance. Ours departs in this:
+
+- A concept's mean and variance come from one linear layer on the shared trunk, with no attention.
+- Training draws one sample of each embedding, and evaluation uses the mean, where they average many
+  samples.
+- It trains g and then f.
+- The preset `probcbm_randint` has our optimiser, and the CEM's RandInt of 0.25 for each concept.
+"""
 
 import torch
 import torch.nn.functional as F

@@ -50,7 +50,7 @@ class Card:
             list(data.train.x.shape[1:]),
             data.backbone,
             own_module,
-            exclusive_groups=list(data.exclusive_groups),
+            exclusive_groups=data.exclusive_groups,
             integer_inputs=not data.train.x.dtype.is_floating_point,
             feature_names=list(data.feature_names),
             centre_crop=data.centre_cropped,
@@ -90,12 +90,9 @@ def check_match(model: object, data: Dataset, retraining: bool = False) -> None:
         moved = [a for a, b in zip(trained, given, strict=False) if a != b and a in given]
         renamed = retraining and len(trained) == len(given) and not moved
         if trained and given and trained != given and not renamed:
-            differing = listed(sorted({*trained} ^ {*given}))
-            cause = (
-                f"only one has {differing}"
-                if differing
-                else f"{listed(moved)} are in another order"
-            )
+            cause = f"{listed(moved)} are in another order"
+            if differing := {*trained} ^ {*given}:
+                cause = f"only one has {listed(sorted(differing))}"
             raise InputError(
                 f"The model was trained with other {kind} than {data.name} has: {cause}. Give the "
                 "data the names and the order that model.card has, or train a model on this data."
@@ -130,7 +127,7 @@ def check_before_training(model: ConceptModel, data: Dataset, recipe: Recipe) ->
         b = encode_all(model, data.train.x[:SAMPLES])
     if b.logits.shape[1:] != (k,):
         raise InputError(f"encode gave logits of shape {tuple(b.logits.shape)} for {k} concepts.")
-    if (width := _same_draw(model, b, seed=recipe.seed).shape[1]) < n_classes:
+    if (width := _same_draw(model, b).shape[1]) < n_classes:
         raise InputError(f"predict gave {width} logits, but {data.name} has {n_classes} classes.")
 
 
@@ -155,14 +152,7 @@ def reads_logits(model: ConceptModel, b: Bottleneck) -> bool:
     return not torch.allclose(_same_draw(model, b), _same_draw(model, flipped), atol=1e-3)
 
 
-def is_random(model: ConceptModel, b: Bottleneck) -> bool:
-    """Whether f gives another answer each time, even in eval mode."""
-    first, second = _same_draw(model, b, seed=0), _same_draw(model, b, seed=1)
-    return not torch.allclose(first, second, atol=1e-4, equal_nan=True)
-
-
-def _same_draw(
-    model: ConceptModel, b: Bottleneck, c: Tensor | None = None, seed: int = 0
-) -> Tensor:
-    with seeded(seed, device_of(model)), evaluating(model):
+def _same_draw(model: ConceptModel, b: Bottleneck, c: Tensor | None = None) -> Tensor:
+    """f may be random, even in eval mode."""
+    with seeded(0, device_of(model)), evaluating(model):
         return class_logits(model, b, c)

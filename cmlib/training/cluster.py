@@ -22,7 +22,7 @@ from cmlib.data.features import cache_features
 from cmlib.devices import choose_device
 from cmlib.errors import InputError, explained
 from cmlib.progress import progress
-from cmlib.storage import cache_dir, digest, writing
+from cmlib.storage import cache_dir, digest, write
 from cmlib.training.checks import Card
 from cmlib.training.jobs import Job
 from cmlib.training.workers import PARENT
@@ -66,7 +66,7 @@ def _visible(gpus: str) -> list[str]:
 
 def run_elsewhere(missing: Sequence[Job]) -> None:
     """Have the workers train these jobs into the cache."""
-    files = {job.path: _write(job) for job in missing}
+    files = {job.path: _job_file(job) for job in missing}
     if options := os.environ.get(SLURM):
         _on_slurm(list(files.values()), options)
     else:
@@ -157,17 +157,15 @@ def _on_slurm(files: Sequence[Path], options: str) -> None:
         raise
 
 
-def _write(job: Job) -> Path:
+def _job_file(job: Job) -> Path:
     """The job's file. Its data may be gigabytes, so that has one file for all the jobs."""
     data = replace(job.data, pictures={}, about={}, world=None)
     shared = f"data-{digest(data.fingerprint, Card.of(data, None, False))}.pt"
     file = cache_dir() / "jobs" / f"{job.path.parent.name}.job"
     if not file.with_name(shared).exists():
         torch.save(data, content := io.BytesIO())  # torch's own error would hide a full disk
-        with writing(file.with_name(shared)) as scratch:
-            scratch.write_bytes(content.getbuffer())
-    with writing(file) as scratch:
-        scratch.write_bytes(pickle.dumps((shared, job.recipe, job.device)))
+        write(file.with_name(shared), content.getvalue())
+    write(file, pickle.dumps((shared, job.recipe, job.device)))
     return file
 
 

@@ -1,6 +1,5 @@
 """`cmlib.fit`: the core's loop, with checks, a device, checkpoints, progress and a card around it."""
 
-import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,7 +20,7 @@ from cmlib.data.features import cache_features
 from cmlib.devices import device_for, import_optimizers, seeded, visiting
 from cmlib.models.images import ImageEncoder
 from cmlib.progress import progress
-from cmlib.storage import digest
+from cmlib.storage import AnyPath, digest
 from cmlib.training.checks import (
     Card,
     card_of,
@@ -41,7 +40,7 @@ def fit(
     *,
     device: str = "auto",
     on_epoch: Callable[[ConceptModel, Scores], object] | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: AnyPath | None = None,
     checkpoint_seconds: float = 0,
 ) -> ConceptModel:
     """Train any module that has `encode`, `intervene` and `predict`, in place.

@@ -48,10 +48,8 @@ class Job:
         """The kind of device. A named one need not be here, as long as the fit is in the cache."""
         if self.device != "auto":
             return self.device
-        if not (
-            torch.cuda.is_available() or torch.backends.mps.is_available()
-        ):  # there is no choice, so nothing need be built
-            return "cpu"
+        if not (torch.cuda.is_available() or torch.backends.mps.is_available()):
+            return "cpu"  # there is no choice, so nothing need be built
         return device_for(self.untrained(pretrained=False), "auto", self.data.has_images).type
 
     @cached_property

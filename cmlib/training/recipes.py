@@ -80,7 +80,7 @@ class Kind:
     build: type[models.ConceptModel]  # called with (trunk, k, n_classes, *settings)
     settings: tuple[str, ...]  # fields of the recipe, or the whole "recipe", or the data's "groups"
     stages: Callable[[Recipe], list[Stage]] = jointly
-    # The model's own defaults, which were chosen on validation data: see docs/training.md.
+    # The model's own defaults, which were chosen on validation data: see benchmarks/defaults.py.
     lambda_concept: float = core.Recipe.lambda_concept
     lr: float = core.Recipe.lr
     predictor_lr: float = core.Recipe.predictor_lr
@@ -269,7 +269,7 @@ def as_recipe(recipe: object) -> Recipe:
     return PRESETS[recipe]
 
 
-# Our recipe for fine-tuning, which was chosen on validation data: see docs/fine-tuning.md.
+# Our recipe for fine-tuning, which was chosen on validation data: see benchmarks/finetune.py.
 FINE_TUNING: dict[str, Any] = {
     "lambda_concept": 10,
     "epochs": 8,

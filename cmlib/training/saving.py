@@ -7,7 +7,6 @@ import copy
 import io
 import json
 import math
-import os
 import random
 import time
 import warnings
@@ -27,7 +26,7 @@ from cmlib.core.loop import Trainer
 from cmlib.data.dataset import Dataset
 from cmlib.devices import CPU, DEVICES, seeded
 from cmlib.errors import InputError, explained, listed
-from cmlib.storage import digest, writing
+from cmlib.storage import AnyPath, digest, refuse_unless_ours, write
 from cmlib.training.building import Factory, build, copy_of
 from cmlib.training.checks import Card, card_of, check_match
 from cmlib.training.recipes import Recipe
@@ -44,7 +43,7 @@ PARTS = ("model", "optimizer", "schedule", "scaler")  # of a Trainer: each has a
 VARIABLES = ("epoch", "steps", "first_loss", "best_score", "checks_since_best", "best_weights")
 
 
-def save(model: nn.Module, path: str | os.PathLike[str], data: Dataset | None = None) -> None:
+def save(model: nn.Module, path: AnyPath, data: Dataset | None = None) -> None:
     """Write the weights, the feature scaling, the recipe and the names of concepts and classes.
 
     A model from a training loop of your own takes those names from `data`.
@@ -52,16 +51,12 @@ def save(model: nn.Module, path: str | os.PathLike[str], data: Dataset | None = 
     if not isinstance(model, nn.Module):
         raise InputError(f"Only a torch module can be saved, not a {type(model).__name__}.")
     path = Path(path).expanduser()
-    if path.is_file() and path.stat().st_size:
-        with path.open("rb") as file:
-            if b'{"__metadata__":{"cmlib":' not in file.read(40):
-                raise InputError(f"{path} is not a saved model, and is left as it is.")
+    refuse_unless_ours(path, '{"__metadata__":{"cmlib":', "a saved model")
+    card = card_of(model)
     if data:
         check_match(model, data)
-    blank = Card.of(data, None, True) if data else Card(None, [], [], [], None, True)
-    card = card_of(model) or replace(
-        blank, trained_on=with_training_set(model, data) if data else ""
-    )
+        card = card or replace(Card.of(data, None, True), trained_on=with_training_set(model, data))
+    card = card or Card(None, [], [], [], None, True)
     header = {"format_version": FORMAT_VERSION, **asdict(card)}
     if card.own_module:
         header["attributes"] = _attributes(model)
@@ -69,8 +64,8 @@ def save(model: nn.Module, path: str | os.PathLike[str], data: Dataset | None = 
         name: tensor.cpu().clone(memory_format=torch.contiguous_format)
         for name, tensor in model.state_dict().items()
     }
-    with writing(path) as scratch:  # Python writes the bytes, so a full disk is a plain OSError.
-        scratch.write_bytes(safetensors.torch.save(tensors, {"cmlib": json.dumps(header)}))
+    # Python writes the bytes, so a full disk is a plain OSError.
+    write(path, safetensors.torch.save(tensors, {"cmlib": json.dumps(header)}))
 
 
 def read_saved(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -79,7 +74,7 @@ def read_saved(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         return json.loads(file.metadata()["cmlib"]), safetensors.torch.load_file(path)
 
 
-def load(path: str | os.PathLike[str], module: nn.Module | Factory | None = None) -> Any:
+def load(path: AnyPath, module: nn.Module | Factory | None = None) -> Any:
     """A saved model, in eval mode. For one of your own, `module` is its class or a new instance."""
     with explained(f"Cannot read {path} as a model from cmlib.save", *UNREADABLE):
         header, weights = read_saved(Path(path).expanduser())
@@ -209,8 +204,7 @@ class Checkpoint(AbstractContextManager):
         }
         content = io.BytesIO()  # Python writes the file, since torch's error hides a full disk.
         torch.save(state | {"loss": _sample_loss(trainer, state)}, content)
-        with writing(self.path) as scratch:
-            scratch.write_bytes(self.heading + content.getvalue())
+        write(self.path, self.heading + content.getvalue())
         self.written_at = time.monotonic()
 
 

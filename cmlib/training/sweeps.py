@@ -2,14 +2,13 @@
 
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
 from cmlib.core.interface import ConceptModel
 from cmlib.core.loop import Trainer
-from cmlib.data.features import cache_features
 from cmlib.devices import choose_device, seeded
 from cmlib.errors import InputError
 from cmlib.progress import progress
@@ -21,14 +20,6 @@ from cmlib.training.workers import on_all_cores
 Key = tuple[str, int]  # a method's name, and a seed
 WORTH_WORKERS = 300_000  # samples times epochs: less is done before a worker has started
 TIMED_VALUES = 16 * 3 * 299**2  # as many as 16 full-sized pictures hold
-
-
-def for_each_seed(jobs: Mapping[str, Job], seeds: Iterable[int], device: str) -> dict[Key, Job]:
-    return {
-        (name, seed): replace(job, recipe=replace(job.recipe, seed=seed), device=device)
-        for name, job in jobs.items()
-        for seed in seeds
-    }
 
 
 def train_all(jobs: Mapping[Key, Job]) -> Iterator[tuple[Key, ConceptModel]]:
@@ -55,15 +46,12 @@ def _result(key: Key, job: Job) -> ConceptModel:
     if cluster.configured() and not job.is_cached and job.device != "cpu":
         job = replace(job, device="auto")  # it trains here, where the workers' GPUs may be lacking
     try:
-        model = job.result()
+        return job.result()
     except InputError as error:
         raise InputError(f"{which}: {error}") from error
     except Exception as error:
         error.add_note(f"This happened in the fit of {which}.")
         raise
-    if cluster.configured() and job.is_cached:  # a worker has run its backbone already
-        cache_features(model, "auto")
-    return model
 
 
 def forecast(jobs: Sequence[Job]) -> str:

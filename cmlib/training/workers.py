@@ -19,7 +19,7 @@ MAX_WORKERS = 8  # each holds its own copy of torch and of the data
 PARENT = "CMLIB_PARENT"  # the id of the process that a worker must not outlive
 
 
-def serve(parent: int) -> None:
+def serve(parent: int, *_: object) -> None:
     """Leave Ctrl-C to the process with this id, and end when it does, even if it is killed."""
 
     def watch() -> None:
@@ -37,14 +37,8 @@ def serve(parent: int) -> None:
 def on_all_cores(what: str, tasks: Sequence[Callable[[], T]]) -> list[T]:
     """The tasks' results. A worker outlives the call, so a task must run none of a user's code."""
     workers = min(joblib.cpu_count(), len(tasks), MAX_WORKERS) or 1
-    parallel = joblib.Parallel(
-        workers, return_as="generator", max_nbytes=None, initializer=serve, initargs=(os.getpid(),)
-    )
-    results = parallel(joblib.delayed(_run)(task, os.getpid(), str(cache_dir())) for task in tasks)
+    # Workers get their environment at the start, and other arguments make joblib start new ones.
+    start = {"initializer": serve, "initargs": (os.getpid(), cache_dir())}
+    parallel = joblib.Parallel(workers, return_as="generator", max_nbytes=None, **start)
+    results = parallel(joblib.delayed(task)() for task in tasks)
     return list(progress(what, results, total=len(tasks)))
-
-
-def _run(task: Callable[[], T], caller: int, cache: str) -> T:
-    if os.getpid() != caller:
-        os.environ["CMLIB_CACHE"] = cache  # it may have changed since this worker started
-    return task()

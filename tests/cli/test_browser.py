@@ -59,7 +59,7 @@ def assert_asleep(page):
     note = page.locator(".jp-OutputArea-child", has_text="To wake its sliders")
     note.scroll_into_view_if_needed()
     expect(note).to_be_visible()
-    expect(note.locator("xpath=following-sibling::*").locator("img")).to_be_visible()
+    expect(note.locator("xpath=following-sibling::*").locator(".classes").first).to_be_visible()
     assert not re.search(
         "Error displaying widget|Loading widget", page.locator("body").inner_text()
     )
@@ -73,7 +73,7 @@ def test_a_chapters_explorer_wakes_and_answers(page, open_in_lab):
     open_in_lab(notebook)
     assert_asleep(page)  # as a fresh copy is
     command(page, "notebook:run-all-cells")
-    handles, panel = page.locator(".noUi-handle"), page.locator(".classes").first
+    handles, panel = page.locator(".noUi-handle"), page.locator(".cmlib-awake .classes").first
     handle = handles.first
     handle.scroll_into_view_if_needed()
     expect(page.get_by_text("To wake its sliders")).to_be_hidden()

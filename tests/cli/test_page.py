@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -99,13 +100,21 @@ def test_a_predictor_that_is_not_affine_gets_three_positions(page, tmp_path, sma
         assert_agrees(page, models, small, values)
 
 
+def outputs_of(explorer):
+    """What a notebook would store."""
+    with mock.patch("cmlib.display.views.display") as display:
+        explorer._ipython_display_()
+    return display.call_args.args
+
+
 def test_such_a_predictor_with_many_concepts_is_refused_whatever_its_class(tmp_path, like_cub):
     model = Job(like_cub, cmlib.Recipe(hidden=8)).untrained()
     model.predictor = torch.nn.Sequential(model.predictor, torch.nn.Tanh())
     explorer = cmlib.InterventionExplorer({"Bent": model}, like_cub)
     with pytest.raises(cmlib.InputError, match="'Bent' is not affine .* there are 112"):
         explorer.to_html(tmp_path / "page.html")
-    assert not (tmp_path / "page.html").exists() and "image/png" in explorer._repr_mimebundle_()
+    assert not (tmp_path / "page.html").exists()
+    assert outputs_of(explorer)[-1].keys() == {"text/html", "text/plain"}
 
 
 def test_photos_and_texts_go_in_only_when_asked_for(tmp_path, folder):
@@ -119,7 +128,7 @@ def test_photos_and_texts_go_in_only_when_asked_for(tmp_path, folder):
         assert all(
             ("picture" in each) == ("text" in each) == pictures for each in values["samples"]
         )
-    assert not re.search("Cold soup|picture", explorer._repr_mimebundle_()["text/x-cmlib-explorer"])
+    assert not re.search("Cold soup|picture|<img", str(outputs_of(explorer)[-1]))
 
 
 def test_it_replaces_no_other_file_and_refuses_bad_arguments(tmp_path, small, untrained):

@@ -27,7 +27,7 @@ CUT_OFF = """[...document.querySelectorAll("article table, article img, article 
         > document.querySelector("article").getBoundingClientRect().right + 1)
     .map((each) => each.outerHTML.slice(0, 100))"""
 expect = pytest.importorskip("playwright.sync_api").expect
-CHAPTERS = find_chapters()[:8]  # the appendix has no explorer
+CHAPTERS = [c for c in find_chapters() if c.name != "09_appendix"]  # which has no explorer
 
 
 def stored_values(chapter):
@@ -82,7 +82,7 @@ def test_the_site_works_from_disk_and_under_a_sub_path(
         check_chapter(page, chapter, (site / f"{chapter.name}.html").as_uri())
     page.goto((site / "search.html").as_uri() + "?q=Branson")
     page.locator("#search-results a[href*='07_limits']").first.wait_for()
-    for term in ("share", "L_int", "ledger"):
+    for term in ("ceiling", "L_int", "ledger"):
         page.goto((site / "search.html").as_uri() + f"?q={term}")
         page.locator("#search-results li a").first.click()
         expect(page.get_by_role("heading", name=re.compile(f"^{term}", re.I))).to_be_in_viewport()

@@ -6,12 +6,10 @@ import nbformat
 import pytest
 
 from cmlib.cli.chapters import find_chapters
-from cmlib.course.exercises import EXERCISES, check
+from cmlib.course.exercises import EXERCISES, check, first_fault
 
 ENTROPY = "h = lambda p: torch.special.entr(p).sum() / np.log(2); "
 COUNTS = "n = lambda t: t.unique(dim=0, return_counts=True)[1] / len(t); "
-PAIRS = "d = slot[concept == 1][:, None] - slot[concept == 0]; "
-BCE = "F.binary_cross_entropy_with_logits"
 
 # Besides its solution, each has a second right answer. Then come wrong ones, each with a word of the
 # explanation that it earns. "yours is" belongs to the explanation that shows an example.
@@ -34,12 +32,6 @@ ANSWERS = {
         ),
         (ENTROPY + "return h(joint)", "joint entropy"),
     ),
-    "best_accuracy": (
-        "return len(set(map(tuple, table.tolist()))) / table.shape[0]",
-        ("return table.mean()", "Count the different rows"),
-        (COUNTS + "return (n(table) == 1 / len(table)).sum() / len(table)", "share a row"),
-        ("return 2 ** table.shape[1] / len(table)", "yours is"),
-    ),
     "unique_bits": (
         ENTROPY
         + COUNTS
@@ -47,18 +39,6 @@ ANSWERS = {
         (ENTROPY + COUNTS + "return h(n(table[:, [i]]))", "Take away"),
         (ENTROPY + COUNTS + "return h(n(table))", "yours is"),
         (ENTROPY + COUNTS + "return h(n(table)) - h(n(table[:, 1:]))", "yours is"),
-    ),
-    "slot_auc": (
-        PAIRS + "return ((d > 0).sum() + (d == 0).sum() / 2) / d.numel()",
-        (PAIRS + "return (d > 0).float().mean()", "half a win"),
-        (PAIRS + "return (d >= 0).float().mean()", "only half"),
-        ("return ((slot > 0.5) == concept).float().mean()", "threshold"),
-    ),
-    "known_concept_loss": (
-        f"return torch.nanmean({BCE}(logits, c, reduction='none'))",
-        (f"return {BCE}(logits, c)", "still NaN"),
-        (f"return {BCE}(logits, c.nan_to_num())", "as absent"),
-        (f"return {BCE}(logits, c, reduction='none').nan_to_num().mean()", "yours is"),
     ),
 }
 
@@ -76,8 +56,7 @@ def exercises(chapter):
                 yield name[1], imports, stub.source, solution
 
 
-CHAPTERS = find_chapters()[:8]  # the appendix teaches nothing new
-ALL = [exercise for chapter in CHAPTERS for exercise in exercises(chapter)]
+ALL = [exercise for chapter in find_chapters() for exercise in exercises(chapter)]
 
 
 def test_every_check_is_used():
@@ -88,27 +67,28 @@ def test_every_check_is_used():
     ("name", "imports", "stub", "solution"), ALL, ids=[each[0] for each in ALL]
 )
 def test_two_right_answers_pass_and_the_stub_and_three_mistakes_fail(name, imports, stub, solution):
-    def feedback(source):
+    def fault(source):
         exec(f"{imports}\n{source}", namespace := {"check": check})
-        return check(namespace[name])
+        return first_fault(namespace[name])
 
     def written(body):
-        return feedback(f"{stub.splitlines()[0]}\n    {body}")
+        return fault(f"{stub.splitlines()[0]}\n    {body}")
 
     other, *mistakes = ANSWERS[name]
-    assert feedback(solution) and written(other)
+    assert fault(solution) == written(other) == ""
     assert solution.endswith(f"check({name})\n"), "pasted over the cell, it must still be checked"
-    assert not feedback(stub) and "Not answered" in feedback(stub).text
+    assert "Not answered" in fault(stub)
     assert len(mistakes) >= 3
     for body, word in mistakes:
-        assert not written(body) and word in written(body).text, body
+        assert word in written(body), body
 
 
-def test_other_wrong_answers_are_explained_too():
+def test_other_wrong_answers_are_explained_too(capsys):
     for body, word in [
-        ("probs[:, mask] = c[:, mask]; return probs", "changed its input"),
+        ("probs[:, mask] = c[:, mask]; return probs", "changed one of its inputs"),
         ("return probs[9]", "IndexError"),
-        ("return 'no'", "yours is no, for:\n  probs = "),
+        ("return 'no'", "yours is no"),
     ]:
         exec(f"def correct_concepts(probs, c, mask): {body}", namespace := {})
-        assert word in check(namespace["correct_concepts"]).text
+        check(namespace["correct_concepts"])
+        assert re.match(f"✗ .*{word}", capsys.readouterr().out, re.S)

@@ -3,6 +3,7 @@
 import ast
 import math
 import re
+from dataclasses import replace
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ from cmlib.course.experiments import without_gaps
 from cmlib.data.aviary import aviary
 from cmlib.measures import exact
 from cmlib.models import LabelFirst
+from cmlib.models.blackbox import class_means
 
 
 def definitions(chapter):
@@ -40,7 +42,10 @@ def test_a_later_chapter_recalls_the_students_code_as_it_was_written():
     assert recalled
 
 
-@pytest.mark.parametrize("chapter", find_chapters()[:8], ids=lambda chapter: chapter.name)
+LESSONS = [chapter for chapter in find_chapters() if chapter.name != "09_appendix"]
+
+
+@pytest.mark.parametrize("chapter", LESSONS, ids=lambda chapter: chapter.name)
 def test_a_lesson_needs_none_of_the_audits_words(chapter):
     prose = "\n".join(cell.source for cell in chapter.read().cells if cell.cell_type == "markdown")
     lesson = prose.split("## For reproducers")[0]
@@ -86,6 +91,18 @@ def test_the_students_label_first_model_is_the_librarys(small):
         for m in (ours, theirs)
     ]
     torch.testing.assert_close(*answers)
+
+
+def test_the_students_pattern_models_hand_on_only_patterns_and_species_that_fit(small):
+    few = replace(small, train=small.train[small.train.y < 16])  # these species have four patterns
+    patterns = few.train.c.unique(dim=0)
+    slots = run("10", "CBM", "PatternCBM")(few).eval().g(small.test.x)
+    assert len(patterns) == 4 and torch.cdist(slots, patterns).amin(1).eq(0).all()
+
+    data = aviary()
+    hybrid = run("10", "CBM", "Hybrid", "PatternHybrid", class_means=class_means)(data).eval()
+    _, r = hybrid.g(data.test.x)
+    assert data.concept_table[hybrid.f(data.test.c, r).argmax(1)].equal(data.test.c)
 
 
 def test_the_eraser_removes_the_concepts_and_leaves_the_rest():

@@ -19,10 +19,10 @@ from cmlib.course.profiles import STANDARD
 from cmlib.storage import cache_dir, checkout
 
 CHAPTERS = {chapter.name: chapter for chapter in find_chapters()}
-APPENDIX, PLAYGROUND = "09_appendix", "10_playground"  # these have no explorer
+APPENDIX = "09_appendix"  # it has no explorer
 ASKED_FOR = {  # what would not run on the aviary otherwise
     APPENDIX: ["-p", "sections", "author,models,concepts,width,expert,readings,intervals"],
-    PLAYGROUND: ["-p", "regenerate", "True"],
+    "10_less_leakage": ["-p", "regenerate", "True"],
 }
 # A last cell: forget every other name, and then drive the chapter's explorer.
 DRIVE = """
@@ -33,7 +33,7 @@ for slider in explorer.sliders[:2]:
     options = getattr(slider, "options", [0, 1])
     for end in (options[0], options[-1]):
         slider.value = end
-        views.add(explorer.picture())
+        views.add(str(explorer.still()))
     assert len(views) == 2
 """
 
@@ -52,11 +52,12 @@ def test_a_committed_chapter_was_run_in_order_and_can_be_read(name):
     assert len(text.encode()) < 600_000 and "vnd.jupyter.widget" not in text
     assert not re.search(r"\d\d:\d\d left", text)
     assert all(o.get("data", True) for cell in cells for o in cell.outputs), "an empty output"
-    assert "**This run:** aviary" in text and "Smoke profile" not in text
+    assert set(re.findall(r"The data set is \*\*(\w+)", text)) <= {"aviary"}
+    assert "Smoke profile" not in text
     assert not re.search(r"""["' ]/(home|Users|root|work|tmp)/""", text)
-    if name < APPENDIX:
+    if name != APPENDIX:
         (still,) = [cell.outputs[-1] for cell in cells if cell.source.endswith("\nexplorer")]
-        assert "image/png" in still.data and "To wake its sliders" in text
+        assert {"image/png", "text/html"} & still.data.keys() and "To wake its sliders" in text
     assert CHAPTERS[name].defaults().items() <= STANDARD.items()
     following = [other for other in CHAPTERS if other > name][:1]
     assert all(f"]({other}.ipynb)" in text for other in following)
@@ -73,15 +74,15 @@ def test_a_chapter_runs_with_its_solutions_and_writes_each_figure_with_its_table
         stub.source = stub.source.replace(
             "(0, 1, 5, 20, 100), (0, 2, 8, 32, 128)", "(0, 5), (0, 2)"
         )
-    if chapter < APPENDIX:
+    if chapter != APPENDIX:
         notebook.cells.append(nbformat.v4.new_code_cell(DRIVE))
     nbformat.write(notebook, tmp_path / f"{chapter}.ipynb")
     options = ["--notebooks", str(tmp_path), *ASKED_FOR.get(chapter, [])]
     record = run(chapter, out := tmp_path / "out", *options)
     assert (record["dataset"], record["profile"], record["seeds"]) == ("aviary", "smoke", [0, 1])
     assert record["figures"]
-    ignored = {"backbone", "image_size", "n_seeds", "steps", "saved"}  # these had no effect here
-    assert record["parameters"].keys() == CHAPTERS[chapter].defaults().keys() - ignored
+    assert record["parameters"].keys() >= CHAPTERS[chapter].defaults().keys()
+    assert (record["parameters"]["n_seeds"], record["parameters"]["steps"]) == (2, 20)
     for name in record["figures"]:
         assert len(Image.open(out / f"{name}.png").convert("L").getcolors()) > 20
         assert len(pd.read_csv(out / f"{name}.csv"))
@@ -95,7 +96,7 @@ def test_the_chapters_on_a_tiny_folder_with_degrees_and_gaps_in_its_concepts(fol
     samples.to_csv(folder / "samples.csv", index=False)
     out, options = tmp_path / "out", ["--dataset", str(folder)]
     run(APPENDIX, out, *options, "-p", "sections", "concepts,width,expert,readings")
-    for chapter in ("07_limits", "08_your_own_data", "04_incomplete_cub"):
+    for chapter in ("07_limits", "08_your_own_data", "10_less_leakage", "04_incomplete_cub"):
         record = run(chapter, out, *options)
     results = pd.read_csv(tmp_path / "out" / "main_results.csv")
     assert record["backbone"] == "mine"

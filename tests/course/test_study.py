@@ -196,19 +196,19 @@ def test_a_chapter_refuses_a_bad_parameter(name, value, message):
         Study.start("test", COMMON, **{name: value})
 
 
-def test_a_parameter_without_effect_is_not_recorded(out):
+def test_an_overruled_parameter_is_recorded_as_it_was_used(out):
     asked = COMMON | {"backbone": "dinov2-small", "profile": "smoke", "n_seeds": 5, "out": out}
     Study.start("test", asked, image_size=64, epochs=1).verdicts()
     recorded = read_provenance(out)["test"]["parameters"]
-    assert {"backbone", "image_size", "n_seeds"}.isdisjoint(recorded) and recorded["epochs"] == 1
+    assert (
+        recorded.items() >= {"backbone": None, "image_size": 0, "n_seeds": 2, "epochs": 1}.items()
+    )
 
 
-def test_alt_text_names_the_question_the_axis_and_the_rows():
+def test_alt_text_names_the_title_and_the_axis():
     table = pd.DataFrame({"model": ["independent", "Mine"], "accuracy": [0.2, 0.6]})
     figure = plots.bars(table, {"accuracy": "Accuracy (%)"}, "Who is right?")
-    assert (
-        plots.described(figure) == "Who is right? Axes: Accuracy (%). Rows: Independent CBM; Mine."
-    )
+    assert plots.described(figure) == "Who is right? (axes: Accuracy (%))"
 
 
 def test_patience_does_not_keep_a_recipe_from_being_adapted_for_pictures(pictures):

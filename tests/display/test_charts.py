@@ -10,9 +10,8 @@ from cmlib.display.charts import headline
     ("text", "title"),
     [
         ("It adds 1 points", "It adds 1 point"),
-        ("It adds -1 points in 0 of 1 cases", "It adds -1 point in 0 of 1 case"),
+        ("It adds -1 points", "It adds -1 point"),
         ("It adds 21 points, or 2.1 points", "It adds 21 points, or 2.1 points"),
-        ("They add 12, 4, 1 points", "They add 12, 4, 1 points"),
     ],
 )
 def test_a_title_counts_one_in_the_singular(text, title):

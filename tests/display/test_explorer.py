@@ -1,4 +1,3 @@
-import io
 import re
 import sys
 from dataclasses import replace
@@ -8,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from PIL import Image
 
 import cmlib
 from cmlib.course.cells import literal
@@ -75,11 +73,9 @@ def test_the_buttons_and_the_choice_of_sample(explorer, untrained, small):
         assert explorer.sample.value == expected
 
 
-def test_no_model_jumps_at_a_first_touch(explorer):
-    before = explorer.readings
-    explorer.sliders[2].value = explorer.scene.guesses[explorer.sample.value, 2].item() + 1e-3
-    for name, reading in explorer.readings.items():
-        assert reading.probabilities.allclose(before[name].probabilities, rtol=0.01, atol=0)
+def test_a_moved_slider_gives_its_value_to_every_model(explorer, untrained, small):
+    explorer.sliders[2].value = 0.37
+    assert_shows(explorer, untrained, small, torch.full((5,), 0.37), small.membership[2])
 
 
 def test_a_menu_sets_its_whole_group_and_can_be_taken_back(small):
@@ -135,12 +131,12 @@ def test_names_are_text_and_a_photo_is_never_in_the_still_picture(folder):
 
     html = "".join(texts(explorer.widget))
     assert "<script>" not in html and html.count("&lt;script&gt;") > 10 and "not labelled" in html
-    still = np.asarray(Image.open(io.BytesIO(explorer._repr_mimebundle_()["image/png"])))[..., :3]
-    assert not (still == data.picture(explorer.sample.value).getpixel((0, 0))).all(2).any()
+    still = explorer.still()["text/html"]
+    assert "&lt;script&gt;" in still and "<script>" not in still and "<img" not in still
     assert not re.search(r"<script|\$", literal(NASTY))
 
 
-@pytest.mark.parametrize("kind", ["lines", "bars", "grid"])
+@pytest.mark.parametrize("kind", ["lines", "bars"])
 def test_an_explorer_of_results_shows_the_chosen_setting(kind):
     def view(a, b):
         return pd.DataFrame({"Sum": [a + b, 50]}), f"{NASTY} {a + b}"
@@ -189,5 +185,5 @@ def test_colab_gets_the_widget_and_its_picture_as_one_output(explorer, monkeypat
         monkeypatch.setitem(sys.modules, "google.colab", sys)
     explorer._ipython_display_()
     view = outputs[0]["application/vnd.jupyter.widget-view+json"]
-    assert view["model_id"] == explorer.widget.model_id and "image/png" in outputs[-1]
+    assert view["model_id"] == explorer.widget.model_id and "<img" in outputs[-1]["text/html"]
     assert len(outputs) == (1 if colab else 3)

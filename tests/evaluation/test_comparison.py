@@ -9,12 +9,11 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import torch
-from by_hand import Layers
+from by_hand import HandBuilt, Layers, four_cases
 
 import cmlib
 from cmlib import InputError, Recipe
 from cmlib.data.aviary import aviary
-from cmlib.measures.exact import HandBuilt, four_cases
 from cmlib.models import HybridCBM
 from cmlib.training.building import build
 

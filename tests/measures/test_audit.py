@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from by_hand import ByHand, Layers, slots
+from by_hand import ByHand, HandBuilt, Layers, four_cases, slots
 from torch import nn
 
 import cmlib
@@ -17,7 +17,6 @@ from cmlib import PRESETS, Bottleneck, InputError, Recipe, measures
 from cmlib.data.aviary import aviary
 from cmlib.data.dataset import SPLITS
 from cmlib.measures.estimates import Estimate
-from cmlib.measures.exact import HandBuilt, four_cases
 from cmlib.storage import checkout
 
 zoo = runpy.run_path(str(checkout() / "benchmarks" / "zoo.py"))
@@ -160,7 +159,7 @@ def test_a_leak_in_a_half_precision_slot_is_found_and_names_stay_text():
     data = replace(aviary(1, noise=0.1, sizes=(1, 1, 3000)), concept_names=["<script>$a$&"])
     report = cmlib.audit(cbm(data.world, leak=0.5, dtype=torch.bfloat16), data)
     assert report.leaks and "bits about the label" in report.reasons[0]
-    assert "&lt;script&gt;<span>$</span>a<span>$</span>&amp;" in report._repr_html_()
+    assert "The score for <script>$a$& leaks" in repr(report)
 
 
 @dataclass(frozen=True, eq=False)

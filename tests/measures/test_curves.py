@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from by_hand import HandBuilt
 
 import cmlib
 from cmlib import Bottleneck, InputError
 from cmlib.measures.curves import expert_answers
-from cmlib.measures.exact import HandBuilt
 
 
 class Needs(cmlib.ConceptModel):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from by_hand import ByHand, slots
+from by_hand import ByHand, HandBuilt, four_cases, slots
 
 import cmlib
 from cmlib import Bottleneck, InputError, measures
@@ -19,7 +19,6 @@ from cmlib.data.aviary import aviary
 from cmlib.data.dataset import Dataset
 from cmlib.measures import exact
 from cmlib.measures.estimates import Estimate
-from cmlib.measures.exact import HandBuilt, four_cases
 from cmlib.measures.verdicts import decided, literal_test, overall, relative_test
 
 

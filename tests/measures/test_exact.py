@@ -23,9 +23,9 @@ def test_enumeration_on_exclusive_or():
 
 
 def test_the_aviarys_discrete_values():
-    found = exact.incompleteness(aviary())
-    assert found == pytest.approx({"H(Y)": 7, "H(Y|C)": 2, "ceiling": 0.25})
-    joint = exact.joint_table(aviary(correlation=0.5))
+    world = aviary_world(correlation=0.5)
+    joint = pd.DataFrame(world.concepts.numpy()).add_prefix("C")
+    joint = joint.assign(Y=range(128), p=world.prior.double().numpy())
     flip = -0.25 * np.log2(0.25) - 0.75 * np.log2(0.75)
     assert exact.mutual_information(joint, "C0", "C1") == pytest.approx(1 - flip)
     assert exact.mutual_information(joint, "C0", "Y") == pytest.approx(1)
@@ -45,12 +45,12 @@ def test_monte_carlo_agrees_with_integration(annotated, noise):
 def test_changed_data_does_not_get_its_worlds_values():
     data = aviary()
     half = {name: (split := data.split(name))[split.y < 64] for name in ("train", "val", "test")}
-    assert exact.incompleteness(replace(data, **half))["H(Y)"] == pytest.approx(6, abs=0.03)
+    assert exact.known_world(data) is data.world
+    assert exact.known_world(replace(data, **half)) is None
     data.test.c.uniform_()
-    with pytest.raises(InputError, match="not fixed per class"):
-        exact.incompleteness(data)
+    assert exact.known_world(data) is None
 
 
 def test_real_incomplete_cub_is_nearly_complete(real_data):
-    found = exact.incompleteness(load_dataset(real_data / "cub2010-200").incomplete())
-    assert found == pytest.approx({"H(Y)": 7.63, "H(Y|C)": 0.26, "ceiling": 0.885}, abs=0.02)
+    data = load_dataset(real_data / "cub2010-200").incomplete()
+    assert data.ceiling() == pytest.approx(0.885, abs=0.02)

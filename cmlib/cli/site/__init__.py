@@ -12,9 +12,10 @@ from sphinx.util.docutils import docutils_namespace
 from cmlib.cli.chapters import copy_project, find_chapters
 from cmlib.cli.index import anchor
 from cmlib.cli.site import pages
-from cmlib.course.outputs import HASHES, replace_files, require_ours, write
+from cmlib.course.outputs import HASHES, replace_files, require_ours
 from cmlib.course.playground import playground
 from cmlib.course.stored import ROOT
+from cmlib.storage import write
 
 FIRST = ("install", "glossary", "teaching")  # of the manual's pages
 PLAYGROUND = """\

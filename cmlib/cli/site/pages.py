@@ -8,10 +8,9 @@ from typing import Any
 
 from nbformat import NotebookNode
 
-from cmlib.course.outputs import write
 from cmlib.display.page import element
-from cmlib.display.views import STILL, VALUES
-from cmlib.storage import digest
+from cmlib.display.views import VALUES
+from cmlib.storage import digest, write
 
 FENCE = "`" * 8  # longer than any inside a cell
 DOWNLOAD = """\
@@ -48,11 +47,10 @@ def _output(output: NotebookNode, html: Path) -> str:
     if VALUES in data:
         return explorer(json.loads(data[VALUES]))
     if "image/png" in data:
-        about = output.metadata.get("image/png", {})
-        is_still = data.get("text/plain") == STILL
-        alt = about.get("alt", "A picture of the explorer" if is_still else "A figure")
-        shown = picture(_stored(base64.b64decode(data["image/png"]), html), alt, about.get("width"))
-        return _raw(shown + "<p>To move its sliders, run the notebook.</p>" * is_still)
+        about = {"alt": "A figure", "width": 700} | output.metadata.get("image/png", {})
+        png = base64.b64decode(data["image/png"])
+        write(html / (address := f"pictures/{digest(png)}.png"), png)
+        return _raw(picture(address, about["alt"], about["width"]))
     if "text/markdown" in data:
         return data["text/markdown"]
     if "text/html" in data:
@@ -62,12 +60,7 @@ def _output(output: NotebookNode, html: Path) -> str:
     return _raw(f'<pre class="output">{escape(text)}</pre>') if text else ""
 
 
-def picture(address: str, alt: str, width: int | None = None) -> str:
+def picture(address: str, alt: str, width: int = 700) -> str:
     """A figure shrinks to fit the screen, and a click opens it at full size."""
-    image = f'<img src="{address}" alt="{escape(alt)}" style="width:{width or 700}px">'
+    image = f'<img src="{address}" alt="{escape(alt)}" style="width:{width}px">'
     return f'<div class="wide"><a href="{address}">{image}</a></div>'
-
-
-def _stored(png: bytes, html: Path) -> str:
-    write(html / (address := f"pictures/{digest(png)}.png"), png)
-    return address

@@ -63,21 +63,6 @@ function drawBars(box, data, names, [values]) {
   names.forEach((name, i) => addBar(box, name, values[i].toFixed(1), values[i] / data.top, "#0072B2"));
 }
 
-function drawGrid(box, data, names, columns) {
-  const grid = add(box, "div", { className: "grid" });
-  grid.style.gridTemplateColumns = `auto repeat(${columns.length}, 1fr)`;
-  add(grid, "i", { textContent: `${data.axes[0]} ↓ ${data.axes[1]} →` });
-  data.series.forEach(({ label }) => add(grid, "b", { textContent: label }));
-  names.forEach((name, row) => {
-    add(grid, "b", { textContent: name });
-    for (const value of columns.map((column) => column[row])) {
-      const strength = (2 * (value ?? data.top / 2)) / data.top - 1;
-      const cell = add(grid, "span", { textContent: value?.toFixed(0) ?? "" });
-      cell.style.background = `rgb(${strength > 0 ? "213 94 0" : "0 114 178"} / ${0.7 * Math.abs(strength)})`;
-    }
-  });
-}
-
 function resultsExplorer(root, data) {
   const buttons = add(root, "div");
   const box = add(root, "div", { className: "settings" });
@@ -100,7 +85,7 @@ function resultsExplorer(root, data) {
     const place = sliders.reduce((sum, { input, values }) => sum * values.length + Number(input.value), 0);
     const [rows, columns, words] = data.frames[place];
     chart.replaceChildren();
-    ({ lines: drawLines, bars: drawBars, grid: drawGrid })[data.kind](chart, data, rows, columns);
+    ({ lines: drawLines, bars: drawBars })[data.kind](chart, data, rows, columns);
     sentence.textContent = words;
   }
   return draw;
