@@ -55,7 +55,10 @@ def test_the_readmes_findings_follow_from_the_committed_tables():
     assert cheat.concept_auc > hybrid.concept_auc and cheat.gain > 0.9 * hybrid.gain
 
     cbm, pattern, hybrid = stored_table(CUB_FROZEN, "your_patterns")["All groups"]
-    for phrase in (f"gets {pattern:.0%} of", f"gets {cbm:.0%} and its Hybrid + L_int {hybrid:.0%}"):
+    for phrase in (
+        f"starts at {pattern:.0%},",
+        f"at {cbm:.0%} and its Hybrid + L_int at {hybrid:.0%}",
+    ):
         assert phrase in PAGES[0].read_text("utf-8")
 
 

@@ -125,10 +125,9 @@ def _figures(folder: Path) -> str:
 
 def _command(chapter: str, record: Record, folder: Path) -> str:
     """The command that makes this chapter's figures again. An old record has no `parameters`."""
-    settings = {
-        key: record.get(key) for key in ("dataset", "backbone", "profile", "epochs", "image_size")
-    }
+    settings = {key: record.get(key) for key in ("dataset", "profile", "epochs", "image_size")}
     settings |= {"n_seeds": len(record["seeds"]), **record.get("parameters", {})}
+    settings["backbone"] = record["backbone"]
     settings["out"] = f"{folder.resolve().parent.name}/{folder.name}"
     if record["dataset"] in ("cub2011", "cub-cropped"):
         settings |= {"dataset": "cub", "crop": True, "saved": None}

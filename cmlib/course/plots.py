@@ -84,12 +84,11 @@ def bars(
         means = values[column].groupby(rows).mean()
         ax.barh(means.index, means, 0.66, color=colours, alpha=0.8)
         ax.hlines(places, low, high, "black", linewidth=0.6)
-        ax.plot(value, places, "o", color="black", markersize=3, markeredgecolor="white", mew=0.3)
-        ends = values.groupby(rows).max().max(axis=1).clip(lower=0)  # of each row's dots and lines
-        for row, mean in means.dropna().items():
-            ax.text(
-                ends[row], row, f"  {mean:z.{digits}f}", va="center", path_effects=HALO, zorder=3
-            )
+        ax.plot(value, places, "o", color="black", markersize=3)
+        ends = values.groupby(rows).max().assign(zero=0).max(axis=1)  # of each row's dots and lines
+        for row, mean in means.items():
+            number = f"  {mean:z.{digits}f}".replace("nan", "–")
+            ax.text(ends[row], row, number, va="center", path_effects=HALO)
         for panel, name, mark in marks:
             if panel == column:
                 ax.axvline(scale * mark, color="black", linestyle="--")

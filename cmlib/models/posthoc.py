@@ -42,7 +42,9 @@ class PostHocCBM(LogitCBM):
             black_box.to(self.low.device)
             train_model(black_box, train, val, self.recipe, lambda _: [Stage(1, 0, 0)])
         with evaluating(self):
-            rows = [self.encoder(x.to(self.low.device)).cpu() for x in train.x.split(1024)]
+            rows = [
+                self.encoder(x.to(self.low.device, copy=True)).cpu() for x in train.x.split(1024)
+            ]
             self._fit_svms(torch.cat(rows), train.c.cpu())
 
     def _fit_svms(self, features: Tensor, c: Tensor) -> None:

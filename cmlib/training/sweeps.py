@@ -9,6 +9,7 @@ from functools import partial
 
 from cmlib.core.interface import ConceptModel
 from cmlib.core.loop import Trainer
+from cmlib.data.features import cache_features
 from cmlib.devices import choose_device, seeded
 from cmlib.errors import InputError
 from cmlib.progress import progress
@@ -37,7 +38,10 @@ def train_all(jobs: Mapping[Key, Job]) -> Iterator[tuple[Key, ConceptModel]]:
         copies = {key: replace(job, device="cpu") for key, job in small.items()}
         on_all_cores("Fits", [partial(_result, key, job) for key, job in copies.items()])
     for key, job in progress("Fits", jobs.items()):
-        yield key, _result(key, job)
+        model = _result(key, job)
+        if cluster.configured() and job.is_cached:  # a worker has run its backbone already
+            cache_features(model, "auto")
+        yield key, model
 
 
 def _result(key: Key, job: Job) -> ConceptModel:
