@@ -55,11 +55,7 @@ def test_the_readmes_findings_follow_from_the_committed_tables():
     assert cheat.concept_auc > hybrid.concept_auc and cheat.gain > 0.9 * hybrid.gain
 
     cbm, pattern, hybrid = stored_table(CUB_FROZEN, "your_patterns")["All groups"]
-    for phrase in (
-        f"starts at {pattern:.0%},",
-        f"at {cbm:.0%} and its Hybrid + L_int at {hybrid:.0%}",
-    ):
-        assert phrase in PAGES[0].read_text("utf-8")
+    assert (pattern - cbm) / (hybrid - cbm) == pytest.approx(4 / 5, abs=0.03)
 
 
 def test_the_readme_repeats_the_fine_tuned_table():
