@@ -101,7 +101,7 @@ CHARTS = {
         "05_ablations",
         "Without L_int, the Hybrid keeps {control[kept]:z.0f}%, and gains {control[gain]:z.1f} points",
         "reading == 'trained' and sufficiency.notna() and lambda_concept == 1 and "
-        "predictor_hidden == 0 and role != 'other'",
+        "role in ('hybrid_plain', 'hybrid_plain_lint', 'hybrid_tuned', 'hybrid_lint')",
         partial(plots.bars, marks=[("kept", NEEDED, ENOUGH), ("repaired", NEEDED, REPAIRED)]),
         columns="kept gain repaired",
     ),

@@ -175,6 +175,13 @@ def test_each_verdict_has_its_own_anchor_and_a_figure_of_its_own_models(name):
             assert set(fits[fits["recipe"] == row["recipe"]].query(query)["model"]) <= drawn
 
 
+def test_the_title_of_the_plain_hybrids_figure_quotes_that_model_alone():
+    evidence = read_evidence(FIGURES / "cub2011-resnet18")
+    plain = evidence["fits"].query("model == 'hybrid_plain' and kept.notna()")
+    ours, _ = drawings(evidence, "keeps_but_ignores")
+    assert f"keeps {plain.kept.mean():.0%}, and gains {100 * plain.gain.mean():.1f}" in ours.title
+
+
 def test_the_committed_ledger_is_current_and_leads_with_cub_fine_tuned():
     page = index_page(FIGURES)
     assert (FIGURES / "README.md").read_text("utf-8") == page
