@@ -52,9 +52,7 @@ def test_a_students_copy_of_every_chapter_runs_from_the_wheel(
     call(command, *"run --notebooks course --profile smoke -p n_seeds 1 --out out".split())  # noqa: SIM905
     out = tmp_path / "empty/out"
     records = json.loads((out / "provenance.json").read_text())["chapters"]
-    assert list(records) == [
-        each.name for each in find_chapters()[:9]
-    ]  # the last waits to be asked
+    assert list(records) == [each.name for each in find_chapters()]
     assert json.loads((out / "audit.json").read_text())["verdict"]
 
 

@@ -185,7 +185,7 @@ def test_the_title_of_the_plain_hybrids_figure_quotes_that_model_alone():
 def test_the_committed_ledger_is_current_and_leads_with_cub_fine_tuned():
     page = index_page(FIGURES)
     assert (FIGURES / "README.md").read_text("utf-8") == page
-    assert re.findall(r"\[provenance.json\]\((.+?)/", page) == FOLDERS
+    assert re.findall(r"\[Its provenance\]\((.+?)/", page) == FOLDERS
 
 
 def test_the_index_never_overwrites_someone_elses_readme(tmp_path):

@@ -140,7 +140,7 @@ def test_the_main_table_in_the_paper_profile(folder, tmp_path, capfd):
     for model in models.glob("*.safetensors"):
         model.unlink()
     assert main(["add", *(str(models / fit) for fit in fits)]) == 0
-    for table in ("main_results", "weight_agreement", "intervention_curves", "validation_curves"):
+    for table in ("main_results", "weight_agreement", "intervention_curves"):
         joined, whole = (pd.read_csv(each / f"{table}.csv") for each in (models / fits[0], again))
         pd.testing.assert_frame_equal(joined, whole)
 

@@ -63,7 +63,7 @@ def test_only_a_saved_model_is_replaced(untrained, tmp_path):
         cmlib.save(untrained[name], path := tmp_path / "model")
     assert cmlib.load(path).card == untrained["hybrid_lint"].card
     safetensors.torch.save_file({"w": torch.zeros(1)}, path)
-    with pytest.raises(InputError, match="not a saved model, and is left as it is"):
+    with pytest.raises(InputError, match="not a saved model, so it is left as it is"):
         cmlib.save(untrained["joint"], path)
     assert list(safetensors.torch.load_file(path)) == ["w"]
     for folder in (".", "", "..", tmp_path):
