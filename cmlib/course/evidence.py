@@ -27,8 +27,10 @@ def read_evidence(folder: Path) -> Evidence:
     paths = {name: folder / file for name, file in FILES.items() if (folder / file).exists()}
     if any(map(outputs.is_edited, paths.values())):
         return {}
-    options = {"dtype": TEXTS, "keep_default_na": False, "na_values": [""]}
-    return {name: pd.read_csv(path, **options) for name, path in paths.items()}
+    return {
+        name: pd.read_csv(path, dtype=TEXTS, keep_default_na=False, na_values=[""])
+        for name, path in paths.items()
+    }
 
 
 def merged(*parts: Evidence) -> Evidence:
@@ -58,8 +60,7 @@ def add_evidence(folder: Path, new: Evidence) -> None:
                 if (folder / name).exists():
                     outputs.back_up(folder, name, "has results that this run cannot add to")
                     (folder / name).unlink()
-        evidence = merged(old, new)
-        files = {FILES[name]: outputs.as_csv(table) for name, table in evidence.items()}
+        files = {FILES[name]: outputs.as_csv(table) for name, table in merged(old, new).items()}
         outputs.replace_files(folder, files)
 
 
@@ -79,13 +80,11 @@ def of_recipe(evidence: Evidence, recipe: str, chapter: str) -> pd.DataFrame:
     The baseline is the recipe's own Independent CBM. On frozen features the author's is
     under-trained, so there ours stands in for it.
     """
-    current = latest(evidence["fits"], chapter)
-    fits = evidence["fits"][
-        evidence["fits"]["run"].isin(current["run"][current["recipe"] == recipe])
-    ]
+    fits = evidence["fits"]
+    current = latest(fits, chapter)
+    fits = fits[fits["run"].isin(current["run"][current["recipe"] == recipe])]
     own = fits["recipe"] == recipe
-    trained = fits["reading"] == "trained"
-    baseline = trained & (fits["role"] == "independent")
+    baseline = (fits["reading"] == "trained") & (fits["role"] == "independent")
     baseline &= own if fits["image_size"].any() else fits["recipe"] == "ours"
     lead = fits["accuracy"].where(fits["role"] != "other") - fits.loc[baseline, "accuracy"].mean()
     fits = fits.assign(baseline=baseline, lead=lead, role=fits["role"].where(own, "baseline"))

@@ -30,8 +30,8 @@ COLUMNS = (
 def verdicts(evidence: Evidence, shown: list[Drawing]) -> Iterator[Record]:
     """A record for each claim and recipe whose models are all there, and whose figure is `shown`."""
     for key, claim in CLAIMS.items():
-        for drawing in [each for each in shown if each.chart == claim.figure]:
-            if found := _judged(claim, drawing.fits, evidence):
+        for drawing in shown:
+            if drawing.chart == claim.figure and (found := _judged(claim, drawing.fits, evidence)):
                 yield found | {
                     "claim": key,
                     "paper": claim.paper,

@@ -90,8 +90,8 @@ class Study:
         self.steps = min(settings["steps"], 20) if self.profile.tiny else settings["steps"]
         self.device = cluster.training_device(settings["device"])
         self.out = Path(settings["out"]).expanduser() if settings["out"] else None
-        self.seeds = [settings["first_seed"] + i for i in range(settings["n_seeds"])]
-        self.seeds = self.seeds[: self.profile.max_seeds]
+        count = range(settings["n_seeds"])[: self.profile.max_seeds]
+        self.seeds = [settings["first_seed"] + i for i in count]
         self.evidence: Evidence = {}  # of this run alone
 
         self._run = run_columns(self.data, settings) | {"chapter": chapter}
