@@ -117,9 +117,8 @@ def _figures(folder: Path) -> str:
     for chapter, record in outputs.read_provenance(folder).items():
         parts.append(f"`` {_command(chapter, record, folder)} `` makes {links(record['figures'])}.")
     if drawn := [drawing.name for drawing in drawings(read_evidence(folder))]:
-        parts.append(
-            f"These are drawn from [the evidence]({address}/evidence.csv): {links(drawn)}."
-        )
+        tables = (f"[{p.name}]({address}/{p.name})" for p in sorted(folder.glob("evidence*.csv")))
+        parts.append(f"The evidence is in {', '.join(tables)}. It gives {links(drawn)}.")
     return "\n\n".join(parts)
 
 
@@ -127,8 +126,10 @@ def _command(chapter: str, record: Record, folder: Path) -> str:
     """The command that makes this chapter's figures again. An old record has no `parameters`."""
     settings = {key: record.get(key) for key in ("dataset", "profile", "epochs", "image_size")}
     settings |= {"n_seeds": len(record["seeds"]), **record.get("parameters", {})}
-    settings["backbone"] = record["backbone"]
-    settings["out"] = f"{folder.resolve().parent.name}/{folder.name}"
+    settings |= {
+        "backbone": record["backbone"],
+        "out": f"{folder.resolve().parent.name}/{folder.name}",
+    }
     if record["dataset"] in ("cub2011", "cub-cropped"):
         settings |= {"dataset": "cub", "crop": True, "saved": None}
     words = ["cmlib", "run", chapter[:2]]
