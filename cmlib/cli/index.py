@@ -44,7 +44,8 @@ Every backbone is frozen, unless its column says fine-tuned.
 
 
 def write_index(folder: Path) -> None:
-    page, path = index_page(folder), folder / "README.md"
+    page = index_page(folder)
+    path = folder / "README.md"
     refuse_unless_ours(path, MARK, "a page that cmlib wrote")
     outputs.replace_files(folder, {path.name: page.encode()})
     print(f"Wrote {path}")
@@ -118,7 +119,10 @@ def _figures(folder: Path) -> str:
         parts.append(f"`` {_command(chapter, record, folder)} `` makes {links(record['figures'])}.")
     if drawn := [drawing.name for drawing in drawings(read_evidence(folder))]:
         tables = (f"[{p.name}]({address}/{p.name})" for p in sorted(folder.glob("evidence*.csv")))
-        parts.append(f"The evidence is in {', '.join(tables)}. It gives {links(drawn)}.")
+        parts.append(
+            f"The evidence is in {', '.join(tables)}. It gives "
+            f"[the verdicts]({address}/claims.csv), and these figures: {links(drawn)}."
+        )
     return "\n\n".join(parts)
 
 

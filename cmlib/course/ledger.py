@@ -128,12 +128,12 @@ def publish(folder: Path) -> None:
 
 def remarks(folder: Path) -> list[str]:
     """What a reader of the folder could otherwise miss: that its files are not all from one run."""
-    chapters, evidence = outputs.read_provenance(folder), read_evidence(folder)
+    evidence = read_evidence(folder)
     found = []
     if evidence and (older := len(evidence["fits"]) - len(latest(evidence["fits"]))):
         found.append(f"This folder mixes runs. claims.csv leaves out {older} older fit(s).")
     made = {prefix + name for name in CHARTS for prefix in ("", "author_") if evidence}
-    for name, record in chapters.items():
+    for name, record in outputs.read_provenance(folder).items():
         made.update(record["figures"])
         for model, settings in record.get("changed", {}).items():
             found.append(f"In {name}, {model} has {settings}, so no claim is judged on it.")
