@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from unittest.mock import patch
 
 import pandas as pd
 import pytest
@@ -31,6 +32,13 @@ def device(request, small, pictures):
     with nullcontext() if REAL[request.param] else pretend(request.param) as gpu:
         yield request.param
     assert gpu is None or gpu.operations, "nothing ran on the device"
+
+
+def cuda(bf16):
+    """A CUDA device. Without `bf16` it trains in float16, as an older GPU would."""
+    if not REAL["cuda"]:
+        return pretend(bf16=bf16)
+    return patch.object(torch.cuda, "is_bf16_supported", lambda **_: bf16)
 
 
 def fine_tuning(name, epochs=1):
@@ -130,7 +138,6 @@ def test_the_main_chapter_runs_in_the_paper_profile(device, folder, tmp_path):
     assert f'"device": "{device}"' in (tmp_path / "out" / "provenance.json").read_text()
 
 
-@only_pretend
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("changes", [{}, {"clip": 2}, {"optimizer": "adamw"}], ids=str)
 def test_float16_training_survives_an_overflow_in_its_first_step(pictures, changes):
@@ -145,7 +152,7 @@ def test_float16_training_survives_an_overflow_in_its_first_step(pictures, chang
     start = model.encoder.network[0].weight.clone()
     torch.use_deterministic_algorithms(True)  # which fills uninitialised memory with NaN
     try:
-        with pretend(bf16=False):
+        with cuda(bf16=False):
             cmlib.fit(model, pictures, recipe, device="cuda")
     finally:
         torch.use_deterministic_algorithms(False)
@@ -154,14 +161,13 @@ def test_float16_training_survives_an_overflow_in_its_first_step(pictures, chang
     assert all(p.isfinite().all() for p in model.parameters())
 
 
-@only_pretend
 @pytest.mark.parametrize("bf16", [True, False])
 def test_a_checkpoint_resumes_on_a_gpu_with_the_other_half_precision(pictures, tmp_path, bf16):
     recipe, epochs = fine_tuning("hybrid_lint", 3), []
     fit = partial(cmlib.fit, data=pictures, recipe=recipe, device="cuda", checkpoint=tmp_path / "c")
-    with pretend(bf16=bf16), pytest.raises(ZeroDivisionError):
+    with cuda(bf16), pytest.raises(ZeroDivisionError):
         fit(Job(pictures, recipe).untrained(), on_epoch=lambda _, s: 1 / (s["epoch"] - 2))
-    with pretend(bf16=not bf16):
+    with cuda(not bf16):
         fit(Job(pictures, recipe).untrained(), on_epoch=lambda _, s: epochs.append(s["epoch"]))
     assert epochs == [2, 3]
 

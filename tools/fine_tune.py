@@ -30,12 +30,14 @@ def main(source: str, folder: str, image_size: str, epochs: str, *fits: str) -> 
         asked = COMMON | {"dataset": source, "profile": profile, "out": Path(folder, fit)}
         own = {"image_size": int(image_size), "epochs": int(epochs), "first_seed": int(seed)}
         study = Study.start("04_incomplete_cub", asked | {"n_seeds": 1}, **own)
+        recipe = replace(study.presets[name], seed=int(seed))
         if not (path := Path(folder, f"{fit}.safetensors")).exists():
-            cmlib.save(cmlib.train(study.data, replace(study.presets[name], seed=int(seed))), path)
-        measures = ["readability"]
-        if study.presets[name].model == "hybrid" and study.can_measure():
+            cmlib.save(cmlib.train(study.data, recipe), path)
+        measures = [] if recipe.predictor_hidden else ["readability"]  # which needs a linear f
+        if recipe.model == "hybrid" and study.can_measure():
             measures += ["sufficiency", "localization", "conflict"]
         print(study.compare({name: [cmlib.load(path)]}, *measures), flush=True)
+        study.verdicts()  # which also records the device and the packages' versions
 
 
 if __name__ == "__main__":
