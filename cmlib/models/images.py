@@ -23,20 +23,22 @@ def augment(pixels: Tensor, smallest_crop: float, fewer_pixels: int = 0) -> Tens
 
     Each side of the result is shorter by `fewer_pixels`.
     """
-    area, aspect, left, top, flip, light, colour = torch.rand(7, len(pixels), device=pixels.device)
+    n, channels, h, w = pixels.shape
+    area, aspect, left, top, flip, light, colour = torch.rand(7, n, 1, 1, 1, device=pixels.device)
     side = (smallest_crop + (1 - smallest_crop) * area).sqrt()
     stretch = ((aspect - 0.5) * math.log(CROP_ASPECT)).exp()
     width, height = (side * stretch).clamp(max=1), (side / stretch).clamp(max=1)
-    zero, signed = torch.zeros_like(side), torch.where(flip < 0.5, -width, width)
-    rows = signed, zero, (1 - width) * (2 * left - 1), zero, height, (1 - height) * (2 * top - 1)
-    n, channels, h, w = pixels.shape
-    shape = [n, channels, h - fewer_pixels, w - fewer_pixels]
-    grid = F.affine_grid(torch.stack(rows, 1).view(-1, 2, 3), shape, align_corners=False)
+
+    # A crop only scales and shifts the grid of the whole picture, so all the crops share that grid.
+    shape = [1, channels, h - fewer_pixels, w - fewer_pixels]
+    whole = F.affine_grid(torch.eye(2, 3, device=pixels.device)[None], shape, align_corners=False)
+    scale = torch.cat([torch.where(flip < 0.5, -width, width), height], 3)
+    shift = torch.cat([(1 - width) * (2 * left - 1), (1 - height) * (2 * top - 1)], 3)
+    grid = scale * whole + shift
     pixels = F.grid_sample(pixels, grid, padding_mode="reflection", align_corners=False)
 
-    light, colour = ((2 * v - 1).view(-1, 1, 1, 1) for v in (light, colour))
-    pixels = pixels.mean(1, keepdim=True).lerp(pixels, 1 + SATURATION * colour)
-    return (pixels * (1 + BRIGHTNESS * light)).clamp(0, 1)
+    pixels = pixels.mean(1, keepdim=True).lerp(pixels, 1 + SATURATION * (2 * colour - 1))
+    return (pixels * (1 + BRIGHTNESS * (2 * light - 1))).clamp(0, 1)
 
 
 class ImageEncoder(nn.Module):
