@@ -26,6 +26,7 @@ def test_running_out_of_memory_says_what_to_change_and_keeps_other_fits(small, c
 @pytest.mark.parametrize("flags", ["--device cuda", "--gpus 0,1"])
 def test_asking_for_a_gpu_that_is_not_there(flags, monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     assert main(["run", "04", *flags.split()]) == 2
     assert "no cuda device on this machine. Use cpu or auto" in capsys.readouterr().err
 
