@@ -58,12 +58,23 @@ def test_the_readmes_findings_follow_from_the_committed_tables():
     assert (pattern - cbm) / (hybrid - cbm) == pytest.approx(4 / 5, abs=0.03)
 
 
+def test_the_readmes_findings_also_hold_for_the_fine_tuned_models():
+    means = stored_table(CUB_FINE_TUNED, "evidence").groupby("model").mean(numeric_only=True)
+    assert means.loc[["hybrid_lint", "hybrid_heavy", "author_hybrid_lint"], "share"].max() < 0.1
+
+    cheat, hybrid = means.loc["label_first"], means.loc["hybrid_lint"]
+    assert cheat.concept_auc > hybrid.concept_auc and cheat.gain > 0.9 * hybrid.gain
+
+    cbm, pattern = means.loc[["independent", "pattern"], "accuracy"]
+    assert (pattern - cbm) / (hybrid.accuracy - cbm) == pytest.approx(3 / 4, abs=0.03)
+
+
 def test_the_readme_repeats_the_fine_tuned_table():
     evidence = stored_table(CUB_FINE_TUNED, "evidence").query("reading == 'trained'")
     results = evidence.query("recipe == 'author' and lambda_concept > 0")
     readme = PAGES[0].read_text("utf-8")
-    assert len(results) == 3
-    for row in (100 * results.select_dtypes("float")).itertuples():
+    assert results["model"].value_counts().tolist() == [3, 3, 3]  # seeds of each model
+    for row in (100 * results.groupby("model").mean(numeric_only=True)).itertuples():
         assert f"| {row.accuracy:.1f} | {row.full_intervention_accuracy:.1f} |" in readme
     ours = evidence.query("model == 'hybrid_lint'").mean(numeric_only=True)
     assert f"reaches {ours.accuracy:.1%}, and {ours.full_intervention_accuracy:.1%} once" in readme

@@ -4,7 +4,7 @@ python tools/fine_tune.py DATASET FOLDER IMAGE_SIZE EPOCHS [NAME-SEED ...]
 
 NAME is a preset, or a control such as dnn_control. An `author_` one trains as in the paper profile,
 and any other as in the finetune profile. With 0 EPOCHS, each recipe keeps its own. By default it
-trains seed 0 of the author's four models, and then seeds 1 and 2 of the two headline ones.
+trains seeds 0, 1 and 2 of the author's four models.
 
 It skips the fits that FOLDER holds, and resumes an interrupted one. As each fit ends, its evidence
 goes into the folder NAME-SEED beside the model, which `cmlib add` joins to a folder of results.
@@ -18,9 +18,8 @@ import cmlib
 from cmlib.course.profiles import COMMON
 from cmlib.course.study import Study
 
-HEADLINE = ["author_hybrid_lint", "author_independent"]
-FITS = [f"{name}-0" for name in [*HEADLINE, "author_hybrid", "author_dnn_lint"]]
-FITS += [f"{name}-{seed}" for seed in (1, 2) for name in HEADLINE]
+AUTHORS = ["author_hybrid_lint", "author_independent", "author_hybrid", "author_dnn_lint"]
+FITS = [f"{name}-{seed}" for seed in range(3) for name in AUTHORS]
 
 
 def main(source: str, folder: str, image_size: str, epochs: str, *fits: str) -> None:

@@ -68,7 +68,7 @@ CHARTS = {
         "04_incomplete_cub",
         "With L_int, the residual keeps {hybrid_lint[kept]:z.0f}%, and the slots' share is "
         "{hybrid_lint[share]:z.0f}%",
-        "image_size > 0 and share.notna() and reading in ('trained', 'untrained residual')",
+        "image_size > 0 and share.notna() and reading == 'trained'",
         plots.bars,
         columns="kept share follows_slots",
     ),

@@ -57,10 +57,10 @@ def test_a_verdict_and_a_number_that_differ_are_named(tmp_path):
 
 
 def test_a_run_on_the_official_cub_is_compared_with_our_crops_and_told_what_differs(tmp_path):
-    changes = {"dataset": "cub", "image_size": 299, "epochs": 100}
+    changes = {"dataset": "cub", "image_size": 299, "epochs": 50}
     said = said_of(CUB_FINE_TUNED, tmp_path / "out", "recipe == 'author'", **changes)
     assert "verdicts match" in said and "dataset (cub here, and cub2011 in ours)" in said
-    assert "image_size (299 here, and 176 in ours)" in said and "epochs (100 here" in said
+    assert "image_size (299 here, and 224 in ours)" in said and "epochs (50 here" in said
 
 
 @pytest.mark.parametrize("changes", [{"concepts": "others"}, {"dataset": "mine"}, {"seed": 7}])
@@ -111,7 +111,7 @@ def test_adding_keeps_the_folders_own_fits_and_refuses_another_run(tmp_path, cap
         CUB_FINE_TUNED, tmp_path / "other", fit=lambda t: "y" + t["fit"], run="b", image_size=64
     )
     assert main(["add", str(folder), str(other)]) == 2
-    assert "image_size (176 here, and 64 in the other)" in capsys.readouterr().err
+    assert "image_size (224 here, and 64 in the other)" in capsys.readouterr().err
     (again / "evidence.csv").write_text("my notes")
     assert main(["add", str(folder), str(again)]) == 2 and "was edited" in capsys.readouterr().err
     assert (folder / "evidence.csv").read_bytes() == before

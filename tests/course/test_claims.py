@@ -133,7 +133,7 @@ def test_on_frozen_features_the_authors_weak_cbm_is_the_baseline_only_for_concep
     accuracy, concepts = (judged(c, folder=CUB_FROZEN, recipe="author") for c in ("C1", "C2"))
     assert accuracy["ours"].endswith("Independent CBM's 41.8%")  # ours, where his has 23.6%
     assert concepts["verdict"] == "reproduced" and re.search(r"90\.0 .* 90\.3 ", concepts["ours"])
-    assert judged("C1", folder=CUB_FINE_TUNED, recipe="author")["ours"].endswith("47.6%")
+    assert judged("C1", folder=CUB_FINE_TUNED, recipe="author")["ours"].endswith("47.8%")
 
 
 def test_a_verdict_that_hangs_on_a_threshold_or_a_seed_is_marked():
