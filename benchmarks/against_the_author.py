@@ -2,7 +2,7 @@
 
 python -m benchmarks.against_the_author DATASET [PHOTOS]
 
-A whole fit of the author's takes hours. So both train in turn on the first PHOTOS photos, 64 by
+A whole fit of the author's takes hours. So both train in turn on the first PHOTOS photos, 512 by
 default, with a quarter as many for validation, as CUB has. Ours runs all of its epochs, since its
 pictures grow. The author's runs five, which is one round of its validation, and counts ten times.
 """
@@ -28,7 +28,7 @@ def seconds(source: str, size: int, recipe: cmlib.Recipe, photos: int) -> float:
     return time.process_time() - started
 
 
-def main(source: str, photos: str = "64") -> None:
+def main(source: str, photos: str = "512") -> None:
     ours = seconds(source, 224, cmlib.end_to_end("hybrid_lint"), int(photos))
     five_epochs = replace(cmlib.PRESETS["author_hybrid_lint"], epochs=5)
     authors = 10 * seconds(source, 176, five_epochs, int(photos))
